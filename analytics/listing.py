@@ -1,0 +1,67 @@
+"""Reading records: one by its id, or a page of them."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Self
+
+from clickhouse_connect.driver import Client
+
+from analytics.errors import QueryError
+from analytics.selection import Selection, Statement, between, instant, micros
+from analytics.times import parse_moment
+
+DEFAULT_LIMIT = 100
+MAX_LIMIT = 1000
+_SELECT = "SELECT * EXCEPT (_shipper, _batch) FROM requests"
+_CURSOR = re.compile(r"([0-9]{1,17})-(.+)")
+
+
+def find_record(client: Client, record_id: str) -> dict[str, Any] | None:
+    statement = Statement()
+    rows = statement.rows(client, f"{_SELECT} WHERE id = {statement.text(record_id)} LIMIT 1")
+    return rows[0] if rows else None
+
+
+@dataclass(frozen=True)
+class Listing:
+    selection: Selection
+    limit: int
+    before: tuple[int, str] | None
+    stored_since: datetime | None
+
+    @classmethod
+    def parse(cls, params: Mapping[str, str]) -> Self:
+        selection = Selection.parse(params, ("limit", "cursor", "stored_since"))
+        limit = params.get("limit") or str(DEFAULT_LIMIT)
+        if not (re.fullmatch("[0-9]{1,4}", limit) and 1 <= int(limit) <= MAX_LIMIT):
+            raise QueryError(f"limit {limit!r} is not a whole number from 1 to {MAX_LIMIT}")
+        before = stored_since = None
+        if text := params.get("cursor"):
+            if not (cursor := _CURSOR.fullmatch(text)):
+                raise QueryError("cursor is not the next_cursor of an earlier page")
+            before = int(cursor[1]), cursor[2]
+        if text := params.get("stored_since"):
+            stored_since = parse_moment("stored_since", text, selection.zone, datetime.now(UTC))
+        return cls(selection, int(limit), before, stored_since)
+
+    def run(self, client: Client) -> dict[str, Any]:
+        statement = Statement()
+        tests = [
+            between("time", self.selection.since, self.selection.until),
+            between("stored_at", self.stored_since, None),
+            statement.matching(self.selection.filters),
+        ]
+        if self.before:
+            time, record_id = instant(self.before[0]), statement.text(self.before[1])
+            tests.append(f"time <= {time} AND (time < {time} OR id < {record_id})")
+        rows = statement.rows(
+            client,
+            f"{_SELECT} WHERE {' AND '.join(tests)} "
+            f"ORDER BY time DESC, id DESC LIMIT {self.limit + 1}",
+        )
+        page, cursor = rows[: self.limit], None
+        if len(rows) > self.limit:
+            cursor = f"{micros(datetime.fromisoformat(page[-1]['time']))}-{page[-1]['id']}"
+        return {"requests": page, "next_cursor": cursor}

@@ -1,0 +1,94 @@
+"""The record. Its JSON is the journal's format, a row of `requests`, and the API's answer."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+Outcome = Literal["ok", "upstream_error", "refused", "disconnected", "interrupted"]
+UsageSource = Literal["reported", "estimated", "none"]
+CostSource = Literal["price_list", "custom", "provider", "unpriced", "free"]
+
+
+class Stage(Struct, gc=False):
+    name: str
+    start_ms: float
+    duration_ms: float
+
+
+class Item(Struct, gc=False):
+    """What one model used. `counts` has genai-prices' names, and a total includes its parts."""
+
+    model: str
+    counts: dict[str, int]
+
+
+class Attempt(Struct, gc=False, kw_only=True):
+    """One call to an upstream, with all that is needed to price it again."""
+
+    upstream: str
+    model: str
+    status: int
+    error: str
+    duration_ms: float
+    input_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+    usage_source: UsageSource = "none"
+    cost_usd: str | None = "0.000000000"
+    list_cost_usd: str | None = "0.000000000"
+    cost_source: CostSource = "free"
+    provider: str = ""
+    tier: dict[str, str] = {}
+    items: list[Item] = []
+    price_gaps: list[str] = []
+
+
+class Charge(Struct, gc=False):
+    budget: str
+    subject: str
+    window_start: datetime
+    usd: str
+
+
+class Record(Struct, gc=False, kw_only=True):
+    id: str
+    time: datetime
+    trace_id: str = ""
+    key: str = ""
+    team: str = ""
+    user: str = ""
+    session: str = ""
+    tags: dict[str, str] = {}
+    client: str = ""
+    billing: str = "api"
+    method: str = ""
+    endpoint: str = ""
+    stream: bool = False
+    requested_model: str = ""
+    upstream: str = ""
+    model: str = ""
+    status: int = 0
+    outcome: Outcome = "ok"
+    error: str = ""
+    edits: list[str] = []
+    input_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+    counted_input_tokens: int = 0
+    counted_parts: dict[str, int] = {}
+    usage_source: UsageSource = "none"
+    cost_usd: str | None = "0.000000000"
+    list_cost_usd: str | None = "0.000000000"
+    cost_source: CostSource = "free"
+    price_version: str = ""
+    charges: list[Charge] = []
+    overshoot_usd: str = "0.000000000"
+    duration_ms: float = 0.0
+    first_token_ms: float | None = None
+    stages: list[Stage] = []
+    attempts: list[Attempt] = []

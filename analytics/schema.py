@@ -1,0 +1,163 @@
+"""The ClickHouse schema, as numbered migrations.
+
+A released migration is never changed: add another. DDL has no transactions, so every statement
+must be safe to run twice.
+"""
+
+from clickhouse_connect.driver import Client
+
+from analytics.errors import NewerSchemaError
+
+# The journal forgets a batch once it is stored, so parts are synced, and so are their merges.
+_TABLE_SETTINGS = """
+SETTINGS non_replicated_deduplication_window = 1000, fsync_after_insert = 1,
+    fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1
+"""
+
+_REQUESTS = f"""
+CREATE TABLE IF NOT EXISTS requests (
+    id String,
+    time DateTime64(6, 'UTC') CODEC(Delta, ZSTD),
+    trace_id String,
+    key LowCardinality(String),
+    team LowCardinality(String),
+    user String,
+    session String,
+    tags Map(String, String),
+    client LowCardinality(String),
+    billing LowCardinality(String),
+    method LowCardinality(String),
+    endpoint LowCardinality(String),
+    stream Bool,
+    requested_model LowCardinality(String),
+    upstream LowCardinality(String),
+    model LowCardinality(String),
+    status UInt16,
+    outcome LowCardinality(String),
+    error LowCardinality(String),
+    edits Array(String),
+    input_tokens UInt64,
+    cache_read_tokens UInt64,
+    cache_write_tokens UInt64,
+    output_tokens UInt64,
+    reasoning_tokens UInt64,
+    counted_input_tokens UInt64,
+    counted_parts Map(String, UInt64),
+    usage_source LowCardinality(String),
+    cost_usd Nullable(Decimal(38, 9)),
+    list_cost_usd Nullable(Decimal(38, 9)),
+    cost_source LowCardinality(String),
+    price_version LowCardinality(String),
+    charges Array(Tuple(
+        budget String, subject String, window_start DateTime('UTC'), usd Decimal(38, 9))),
+    overshoot_usd Decimal(38, 9),
+    duration_ms Float64,
+    first_token_ms Nullable(Float64),
+    stages Array(Tuple(name String, start_ms Float64, duration_ms Float64)),
+    attempts Array(Tuple(
+        upstream String, model String, status UInt16, error String, duration_ms Float64,
+        input_tokens UInt64, cache_read_tokens UInt64, cache_write_tokens UInt64,
+        output_tokens UInt64, reasoning_tokens UInt64, usage_source String,
+        cost_usd Nullable(Decimal(38, 9)), list_cost_usd Nullable(Decimal(38, 9)),
+        cost_source String, provider String, tier Map(String, String),
+        items Array(Tuple(model String, counts Map(String, UInt64))), price_gaps Array(String))),
+    stored_at DateTime64(6, 'UTC') DEFAULT now64(6),
+    _shipper UInt64,
+    _batch UInt64,
+    INDEX by_id id TYPE minmax GRANULARITY 1,
+    INDEX by_arrival stored_at TYPE minmax GRANULARITY 1
+) ENGINE = MergeTree PARTITION BY toYYYYMM(time) ORDER BY (time, id) {_TABLE_SETTINGS}
+"""
+
+# A line for each attempt, or one for a record with none. A request must count once in each group
+# that it touches, so there is a count for each way of grouping by upstream and model.
+_LINES = """
+SELECT
+    toStartOfFifteenMinutes(r.time) AS bucket, r.time AS time, r.id AS id, r.session AS session,
+    r.key AS key, r.team AS team, r.user AS user, mapSort(r.tags) AS tags, r.client AS client,
+    r.billing AS billing, r.endpoint AS endpoint, r.outcome AS outcome,
+    r.requested_model AS requested_model, a.upstream AS upstream,
+    if(place = 0, r.requested_model, a.model) AS model, r._shipper AS _shipper, r._batch AS _batch,
+    toUInt64(place <= 1) AS requests,
+    toUInt64(of_upstream <= 1) AS requests_by_upstream,
+    toUInt64(of_model <= 1) AS requests_by_model,
+    toUInt64(of_target <= 1) AS requests_by_target,
+    toUInt64(place = length(r.attempts) AND r.cost_source = 'unpriced') AS unpriced_requests,
+    a.input_tokens AS input_tokens, a.cache_read_tokens AS cache_read_tokens,
+    a.cache_write_tokens AS cache_write_tokens, a.output_tokens AS output_tokens,
+    a.reasoning_tokens AS reasoning_tokens,
+    ifNull(a.cost_usd, 0) AS cost_usd, ifNull(a.list_cost_usd, 0) AS list_cost_usd,
+    if(a.usage_source = 'estimated' OR notEmpty(a.price_gaps), ifNull(a.cost_usd, 0), 0)
+        AS estimated_usd
+FROM requests AS r
+LEFT ARRAY JOIN
+    r.attempts AS a,
+    arrayEnumerate(r.attempts) AS place,
+    arrayEnumerateUniq(arrayMap(x -> x.upstream, r.attempts)) AS of_upstream,
+    arrayEnumerateUniq(arrayMap(x -> x.model, r.attempts)) AS of_model,
+    arrayEnumerateUniq(arrayMap(x -> (x.upstream, x.model), r.attempts)) AS of_target
+"""
+
+# `_batch` is the last batch of `_shipper` that a row includes. A replay reads it to learn whether
+# a batch reached the rollups, however long ago that was.
+_ROLLUPS = f"""
+CREATE TABLE IF NOT EXISTS _spend_rollups (
+    bucket DateTime('UTC'),
+    key LowCardinality(String),
+    team LowCardinality(String),
+    user String,
+    tags Map(String, String),
+    client LowCardinality(String),
+    billing LowCardinality(String),
+    endpoint LowCardinality(String),
+    outcome LowCardinality(String),
+    requested_model LowCardinality(String),
+    upstream LowCardinality(String),
+    model LowCardinality(String),
+    _shipper UInt64,
+    _batch SimpleAggregateFunction(max, UInt64),
+    requests SimpleAggregateFunction(sum, UInt64),
+    requests_by_upstream SimpleAggregateFunction(sum, UInt64),
+    requests_by_model SimpleAggregateFunction(sum, UInt64),
+    requests_by_target SimpleAggregateFunction(sum, UInt64),
+    unpriced_requests SimpleAggregateFunction(sum, UInt64),
+    input_tokens SimpleAggregateFunction(sum, UInt64),
+    cache_read_tokens SimpleAggregateFunction(sum, UInt64),
+    cache_write_tokens SimpleAggregateFunction(sum, UInt64),
+    output_tokens SimpleAggregateFunction(sum, UInt64),
+    reasoning_tokens SimpleAggregateFunction(sum, UInt64),
+    cost_usd SimpleAggregateFunction(sum, Decimal(38, 9)),
+    list_cost_usd SimpleAggregateFunction(sum, Decimal(38, 9)),
+    estimated_usd SimpleAggregateFunction(sum, Decimal(38, 9))
+) ENGINE = AggregatingMergeTree PARTITION BY toYYYYMM(bucket) PRIMARY KEY bucket
+ORDER BY (bucket, key, team, user, tags, client, billing, endpoint, outcome, requested_model,
+    upstream, model, _shipper) {_TABLE_SETTINGS}
+"""
+
+MIGRATIONS: list[list[str]] = [
+    [
+        _REQUESTS,
+        _ROLLUPS,
+        f"CREATE VIEW IF NOT EXISTS _spend_lines AS {_LINES}",
+        "CREATE MATERIALIZED VIEW IF NOT EXISTS _spend_feed TO _spend_rollups AS "
+        f"SELECT * EXCEPT (time, id, session) FROM ({_LINES})",
+    ],
+]
+
+
+def migrate(client: Client) -> None:
+    """Bring the client's database up to date, or refuse one from a later release."""
+    client.command(
+        "CREATE TABLE IF NOT EXISTS _migrations (version UInt32, applied_at DateTime('UTC') "
+        "DEFAULT now()) ENGINE = MergeTree ORDER BY version"
+    )
+    version = client.query("SELECT max(version) FROM _migrations").result_rows[0][0]
+    if version > len(MIGRATIONS):
+        raise NewerSchemaError(
+            f"the ClickHouse data has schema version {version}, and this release knows up to "
+            f"{len(MIGRATIONS)}: upgrade Meterhouse"
+        )
+    for number, statements in enumerate(MIGRATIONS[version:], start=version + 1):
+        for statement in statements:
+            client.command(statement)
+        client.command(f"INSERT INTO _migrations (version) VALUES ({number})")

@@ -1,0 +1,95 @@
+"""Which records a question is about, and the SQL for that. Values are always bound."""
+
+import difflib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any, Self
+from zoneinfo import ZoneInfo
+
+import msgspec
+from clickhouse_connect.driver import Client
+
+from analytics.errors import QueryError
+from analytics.times import parse_moment, parse_zone
+
+DIMENSIONS = (
+    *("model", "upstream", "key", "team", "user", "session", "client", "billing"),
+    *("endpoint", "outcome", "requested_model"),
+)
+TAG_PREFIX = "tags."
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def check_name(what: str, name: str, known: Collection[str]) -> None:
+    """Accept one of `known`, or a tag."""
+    if name in known or (name.startswith(TAG_PREFIX) and name != TAG_PREFIX):
+        return
+    near = difflib.get_close_matches(name.lower(), known, n=1)
+    hint = f"did you mean {near[0]}?" if near else f"use {', '.join(known)} or tags.NAME"
+    raise QueryError(f"unknown {what} {name!r}: {hint}")
+
+
+@dataclass(frozen=True)
+class Selection:
+    since: datetime | None
+    until: datetime | None
+    zone: ZoneInfo
+    filters: dict[str, str]
+
+    @classmethod
+    def parse(cls, params: Mapping[str, str], others: Collection[str]) -> Self:
+        """Read a query string. `others` are the names in it that the question reads itself."""
+        given = ("since", "until", "timezone", *others)
+        for name in params:
+            check_name("parameter", name, (*given, *DIMENSIONS))
+        zone = parse_zone(params["timezone"]) if params.get("timezone") else ZoneInfo("UTC")
+        now = datetime.now(UTC)
+        since, until = (
+            parse_moment(name, params[name], zone, now) if params.get(name) else None
+            for name in ("since", "until")
+        )
+        if since and until and since > until:
+            raise QueryError(f"since ({params['since']}) is after until ({params['until']})")
+        return cls(since, until, zone, {k: v for k, v in params.items() if k not in given})
+
+
+class Statement:
+    """Collects the values of one query while its text is put together."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, str] = {}
+
+    def text(self, value: str) -> str:
+        # As hex, so that no layer between here and the engine has anything to unescape.
+        name = f"p{len(self._values)}"
+        self._values[name] = value.encode(errors="replace").hex()
+        return f"unhex({{{name}:String}})"
+
+    def dimension(self, name: str) -> str:
+        """The column, or tag, for a name that `check_name` has passed."""
+        if name.startswith(TAG_PREFIX):
+            return f"tags[{self.text(name.removeprefix(TAG_PREFIX))}]"
+        return f"`{name}`"
+
+    def matching(self, filters: Mapping[str, str]) -> str:
+        tests = [f"{self.dimension(name)} = {self.text(value)}" for name, value in filters.items()]
+        return " AND ".join(tests) or "1"
+
+    def rows(self, client: Client, sql: str) -> list[dict[str, Any]]:
+        lines = client.raw_query(sql, parameters=self._values, fmt="JSONEachRow")
+        return msgspec.json.Decoder(dict[str, Any]).decode_lines(lines)
+
+
+def micros(moment: datetime) -> int:
+    return (moment - _EPOCH) // timedelta(microseconds=1)
+
+
+def instant(microseconds: int) -> str:
+    return f"fromUnixTimestamp64Micro(toInt64({microseconds}), 'UTC')"
+
+
+def between(column: str, since: datetime | None, until: datetime | None) -> str:
+    """The test for `since <= column < until`."""
+    bounds = ((">=", since), ("<", until))
+    return " AND ".join(f"{column} {op} {instant(micros(t))}" for op, t in bounds if t) or "1"

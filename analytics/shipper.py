@@ -1,0 +1,78 @@
+"""Moves records from a journal to the store, and waits out the store's outages."""
+
+import asyncio
+import logging
+import time
+from functools import partial
+from typing import Protocol
+
+from analytics.errors import StoreError
+from analytics.store import Store
+from analytics.writes import Batch, expire, store_batch
+
+log = logging.getLogger("meterhouse")
+
+INTERVAL_S = 1.0
+BATCH_RECORDS = 5000
+_EXPIRY_INTERVAL_S = 3600
+
+
+class SourceError(Exception):
+    """The source can't be read or written just now."""
+
+
+class Source(Protocol):
+    async def next_batch(self, limit: int) -> Batch | None:
+        """Return the batch that is not yet acknowledged, or else fix and return a new one."""
+
+    async def acknowledge(self, batch: Batch) -> None:
+        """Forget a batch that is stored."""
+
+
+class Shipper:
+    def __init__(self, source: Source, store: Store, retention_days: int | None = None) -> None:
+        self.error: str | None = None
+        """Why the last try failed, or None if it worked."""
+        self._source = source
+        self._store = store
+        self._retention_days = retention_days
+        self._expiry_due = 0.0
+        self._turn = asyncio.Lock()
+
+    async def run(self) -> None:
+        while True:
+            await self.try_flush()
+            await self._expire()
+            await asyncio.sleep(INTERVAL_S)
+
+    async def flush(self) -> None:
+        """Ship all that the source has now."""
+        async with self._turn:
+            await self._store.open()
+            while batch := await self._source.next_batch(BATCH_RECORDS):
+                await self._store.write(partial(store_batch, batch=batch))
+                await self._source.acknowledge(batch)
+                if len(batch.records) < BATCH_RECORDS and not batch.replay:
+                    break
+
+    async def try_flush(self) -> None:
+        """Flush, and log only the start and the end of an outage."""
+        try:
+            await self.flush()
+        except (StoreError, SourceError) as error:
+            if self.error is None:
+                log.warning("Records will wait in the journal: %s", error)
+            self.error = str(error)
+        else:
+            if self.error is not None:
+                log.info("Records are reaching %s again.", self._store.location)
+            self.error = None
+
+    async def _expire(self) -> None:
+        if self._retention_days is None or self.error or time.monotonic() < self._expiry_due:
+            return
+        self._expiry_due = time.monotonic() + _EXPIRY_INTERVAL_S
+        try:
+            await self._store.write(partial(expire, retention_days=self._retention_days))
+        except StoreError as error:
+            log.warning("Old records could not be deleted: %s", error)

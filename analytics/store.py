@@ -1,0 +1,114 @@
+"""ClickHouse for asynchronous code: a thread and a client to write, and another pair to read."""
+
+import asyncio
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, TypeVar
+
+from clickhouse_connect.driver import Client
+
+from analytics.errors import StoreError
+from analytics.locations import Location
+from analytics.schema import migrate
+
+T = TypeVar("T")
+
+_WRITE_SETTINGS = {
+    "async_insert": 0,
+    "date_time_input_format": "best_effort",
+    "deduplicate_blocks_in_dependent_materialized_views": 1,
+    "input_format_parallel_parsing": 0,
+    "max_threads": 1,
+}
+_READ_SETTINGS = {
+    "date_time_output_format": "iso",
+    "output_format_decimal_trailing_zeros": 1,
+    "output_format_json_quote_64bit_integers": 0,
+    "output_format_json_quote_decimals": 1,
+}
+_CLOSE_WAIT_S = 2
+
+
+class _Lane:
+    """Runs jobs in turn on one client.
+
+    The thread is a daemon, unlike an executor's, so a silent server can't keep the process alive.
+    """
+
+    def __init__(self, location: Location, settings: dict[str, Any]) -> None:
+        self._location = location
+        self._settings = settings
+        self._client: Client | None = None
+        self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
+        threading.Thread(target=self._work, name="clickhouse", daemon=True).start()
+
+    async def run(self, job: Callable[[Client], T]) -> T:
+        return await self._submit(partial(self._use_client, job))
+
+    async def close(self) -> None:
+        await self._submit(lambda: self._client and self._client.close())
+
+    def _submit(self, job: Callable[[], T]) -> asyncio.Future[T]:
+        future: Future[T] = Future()
+        self._jobs.put((job, future))
+        return asyncio.wrap_future(future)
+
+    def _work(self) -> None:
+        while True:
+            job, future = self._jobs.get()
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(job())
+                except Exception as error:
+                    future.set_exception(error)
+
+    def _use_client(self, job: Callable[[Client], T]) -> T:
+        try:
+            if self._client is None:
+                client = self._location.connect()
+                for name, value in self._settings.items():
+                    client.set_client_setting(name, value)
+                self._client = client
+            return job(self._client)
+        except StoreError:
+            raise
+        except Exception as error:  # the driver lets errors of its transports through
+            raise StoreError(f"{self._location}: {_cause(error)}") from error
+
+
+def _cause(error: BaseException) -> str:
+    """The first line of the error that began it all, which is the one that names the cause."""
+    while earlier := error.__cause__ or error.__context__:
+        error = earlier
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
+
+
+class Store:
+    """Connects and migrates on first use, and tries again on each use until that has worked."""
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self._writer = _Lane(location, _WRITE_SETTINGS)
+        self._reader = _Lane(location, _READ_SETTINGS)
+        self._opened = False
+
+    async def open(self) -> None:
+        if not self._opened:
+            await self._writer.run(migrate)
+            await self._reader.run(lambda client: client.command("SELECT 1"))
+            self._opened = True
+
+    async def write(self, job: Callable[[Client], T]) -> T:
+        await self.open()
+        return await self._writer.run(job)
+
+    async def read(self, job: Callable[[Client], T]) -> T:
+        await self.open()
+        return await self._reader.run(job)
+
+    async def close(self) -> None:
+        closing = [asyncio.create_task(lane.close()) for lane in (self._reader, self._writer)]
+        await asyncio.wait(closing, timeout=_CLOSE_WAIT_S)

@@ -1,0 +1,81 @@
+"""Every statement that changes stored data: storing a batch once, retention, and rebuilding."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+from clickhouse_connect.driver import Client
+
+_ROLL_UP = "INSERT INTO _spend_rollups SELECT * EXCEPT (time, id, session) FROM _spend_lines"
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Records whose membership is fixed. A shipper's batches are numbered in the order sent."""
+
+    shipper: int
+    number: int
+    records: list[bytes]
+    replay: bool
+    """Whether it may have been sent before, wholly or in part."""
+
+
+class _Identity(msgspec.Struct):
+    id: str
+    time: datetime
+
+
+def store_batch(client: Client, batch: Batch) -> None:
+    """Store each record of the batch once, however often and however late this is called."""
+    records = _finish_earlier_try(client, batch) if batch.replay else batch.records
+    if not records:
+        return
+    origin = b'{"_shipper":%d,"_batch":%d,' % (batch.shipper, batch.number)
+    client.raw_insert(
+        "requests",
+        insert_block=b"\n".join([origin + record[1:] for record in records]),
+        fmt="JSONEachRow",
+        settings={"insert_deduplication_token": f"{batch.shipper}-{batch.number}"},
+    )
+
+
+def _finish_earlier_try(client: Client, batch: Batch) -> list[bytes]:
+    """Roll up what an earlier try stored but did not roll up, and return what it didn't store.
+
+    The token alone would do this only while ClickHouse remembers it. An insert is atomic for each
+    month of each table, so those are the pieces that can be missing.
+    """
+    identities = [msgspec.json.decode(record, type=_Identity) for record in batch.records]
+    times = [int(identity.time.timestamp()) for identity in identities]
+    ours = f"_shipper = {batch.shipper} AND _batch = {batch.number}"
+    span = f"time >= toDateTime({min(times)}) AND time < toDateTime({max(times) + 1})"
+    rows = client.query(f"SELECT id FROM requests WHERE {span} AND {ours}").result_rows
+    if stored := {row[0] for row in rows}:
+        client.command(
+            f"{_ROLL_UP} WHERE {span} AND {ours} AND toYYYYMM(bucket) NOT IN "
+            f"(SELECT toYYYYMM(bucket) FROM _spend_rollups WHERE {ours})"
+        )
+    return [
+        record
+        for record, identity in zip(batch.records, identities, strict=True)
+        if identity.id not in stored
+    ]
+
+
+def expire(client: Client, retention_days: int) -> None:
+    """Delete old records by whole UTC days, so that a rollup has all of its records or none."""
+    oldest = datetime.now(UTC) - timedelta(days=retention_days)
+    expired = f"time < toDateTime('{oldest.date()}', 'UTC')"
+    if client.command(f"SELECT count() FROM requests WHERE {expired}"):
+        client.command(f"ALTER TABLE requests DELETE WHERE {expired} SETTINGS mutations_sync = 1")
+
+
+def rebuild_rollups(client: Client) -> int:
+    """Sum again each day that still has records, and return their number. Nothing may write."""
+    client.command(
+        "ALTER TABLE _spend_rollups DELETE WHERE toDate(bucket) IN "
+        "(SELECT DISTINCT toDate(time) FROM requests) "
+        "SETTINGS mutations_sync = 2, allow_nondeterministic_mutations = 1"
+    )
+    client.command(f"{_ROLL_UP} SETTINGS insert_deduplicate = 0")
+    return int(client.query("SELECT count() FROM requests").result_rows[0][0])
