@@ -1,0 +1,1 @@
+"""The /meterhouse/ routes. `api` knows nothing of HTTP, so commands can use it with no server."""

@@ -1,0 +1,74 @@
+"""All that is kept: the ledger in a locked data folder, and the store that it feeds."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Callable
+from typing import TypeVar
+
+from clickhouse_connect.driver import Client
+
+from analytics.locations import Embedded, Location, Server
+from analytics.shipper import Shipper
+from analytics.store import Store
+from proxy.config.settings import Settings
+from proxy.ledger.database import Database
+from proxy.ledger.folder import DataFolder
+from proxy.ledger.journal import Journal
+from proxy.ledger.stored import StoredThings
+
+log = logging.getLogger("meterhouse")
+
+T = TypeVar("T")
+
+_FLUSH_WAIT_S = 1.0
+
+
+def locate_store(settings: Settings) -> Location:
+    if settings.clickhouse.url:
+        return Server(settings.clickhouse.url, settings.clickhouse.ca_file or settings.ca_file)
+    return Embedded(DataFolder(settings.data_dir).clickhouse)
+
+
+class Books:
+    def __init__(self, settings: Settings, folder: DataFolder) -> None:
+        self.folder = folder
+        self.database = Database(folder.ledger)
+        self.journal = Journal(self.database)
+        self.stored = StoredThings(self.database)
+        self.store = Store(locate_store(settings))
+        self.shipper = Shipper(self.journal, self.store, settings.clickhouse.retention_days)
+        self._flushing: asyncio.Task[None] | None = None
+
+    async def ship(self, wait_s: float) -> None:
+        """Ship the journal, and go on doing so in the background if that takes too long."""
+        if self._flushing is None or self._flushing.done():
+            self._flushing = asyncio.create_task(self.shipper.try_flush())
+        await asyncio.wait([self._flushing], timeout=wait_s)
+
+    async def read(self, job: Callable[[Client], T]) -> T:
+        """Read the store, with the latest records in it."""
+        await self.ship(_FLUSH_WAIT_S)
+        return await self.store.read(job)
+
+    async def close(self) -> None:
+        if self._flushing:
+            self._flushing.cancel()
+        await self.store.close()
+        self.database.close()
+
+
+@contextlib.asynccontextmanager
+async def open_books(settings: Settings, folder: DataFolder) -> AsyncIterator[Books]:
+    """Open the books in a folder that this process has locked, and unlock it afterwards."""
+    try:
+        books = Books(settings, folder)
+        try:
+            if left := books.journal.recover():
+                log.warning("%d calls were in flight at the last stop: they are interrupted.", left)
+            await books.database.committed()
+            yield books
+        finally:
+            await books.close()
+    finally:
+        folder.unlock()

@@ -1,0 +1,104 @@
+"""Tries what a configuration names, without spending anything."""
+
+import asyncio
+import importlib.util
+import os
+from typing import Literal, NamedTuple
+
+import aiohttp
+
+from analytics.errors import StoreError
+from analytics.store import Store
+from proxy.books import locate_store
+from proxy.config.settings import BUILT_IN_UPSTREAMS, Settings, UpstreamSettings
+from proxy.metering.price_list import PriceList
+from proxy.metering.pricing import Pricer
+from proxy.problem import Problem
+from proxy.server import check_exposure
+from proxy.services import connect_upstreams
+from proxy.upstreams.connections import connection_fault
+from proxy.upstreams.upstream import Upstream
+
+_WAIT_S = 15
+_MODEL_LISTS = {"gemini": "/v1beta/models"}
+
+
+class Finding(NamedTuple):
+    verdict: Literal["ok", "skip", "warn", "FAIL"]
+    subject: str
+    detail: str
+
+
+async def run_checks(settings: Settings) -> list[Finding]:
+    check_exposure(settings)
+    pricer = Pricer(PriceList(), settings.prices)
+    async with connect_upstreams(settings, pricer) as upstreams:
+        tried = await asyncio.gather(
+            _store(settings), _prices(settings, pricer), *map(_upstream, upstreams.values())
+        )
+    unlisted = [
+        Finding("warn", f"upstream {name}", "has no price list: set provider, or use [prices]")
+        for name, upstream in upstreams.items()
+        if not upstream.account.provider and not settings.prices
+    ]
+    return [_folder(settings), *tried, *unlisted]
+
+
+def _folder(settings: Settings) -> Finding:
+    folder = settings.data_dir
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        return Finding("FAIL", "data folder", f"{nearest} is not a folder that can be written")
+    return Finding("ok", "data folder", str(folder))
+
+
+async def _store(settings: Settings) -> Finding:
+    if not settings.clickhouse.url:
+        if importlib.util.find_spec("chdb") is None:
+            return Finding("FAIL", "store", "embedded ClickHouse is missing: set [clickhouse] url")
+        return Finding("ok", "store", "embedded ClickHouse")
+    store = Store(locate_store(settings))
+    try:
+        await asyncio.wait_for(store.open(), _WAIT_S)
+    except (StoreError, TimeoutError) as error:
+        return Finding("FAIL", "store", str(error) or f"{store.location} is silent")
+    finally:
+        await store.close()
+    return Finding("ok", "store", str(store.location))
+
+
+async def _prices(settings: Settings, pricer: Pricer) -> Finding:
+    try:
+        if settings.price_list.refresh:
+            await pricer.price_list.refresh(settings.price_list)
+    except Problem as error:
+        return Finding("FAIL", "price list", str(error))
+    return Finding("ok", "price list", pricer.price_list.version)
+
+
+async def _upstream(upstream: Upstream) -> Finding:
+    """Ask for the list of models, which is free."""
+    subject, url = f"upstream {upstream.name}", upstream.settings.base_url
+    built_in = BUILT_IN_UPSTREAMS.get(upstream.name)
+    if built_in and upstream.settings == UpstreamSettings.model_validate(built_in):
+        return Finding("skip", subject, f"{url} is built in, and not configured")
+    path = _MODEL_LISTS.get(upstream.api, "/v1/models")
+    headers = {"anthropic-version": "2023-06-01"} if upstream.api == "anthropic" else {}
+    if upstream.api_key:
+        headers.update([upstream.key_header(path)])
+    try:
+        async with (
+            asyncio.timeout(_WAIT_S),
+            upstream.client.session.get(
+                upstream.url(path, ""), headers=headers, allow_redirects=False
+            ) as answer,
+        ):
+            status = answer.status
+    except (aiohttp.ClientError, OSError) as error:
+        return Finding("FAIL", subject, f"{url}: {connection_fault(error)}")
+    is_refused = status in (401, 403) or (status == 400 and upstream.api == "gemini")
+    if is_refused and upstream.api_key:
+        return Finding("FAIL", subject, f"{url} refused its api_key, with {status}")
+    if status < 300 or is_refused:
+        return Finding("ok", subject, url)
+    return Finding("FAIL" if status >= 500 else "warn", subject, f"{url} lists no models: {status}")

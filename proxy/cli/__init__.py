@@ -1,0 +1,39 @@
+"""The command line, one file a command. Heavy modules are imported only by those that need them."""
+
+import logging
+import os
+import sys
+
+import typer
+
+from proxy.cli import check, report, serve, show, store, tail
+from proxy.cli.terminal import printable
+from proxy.problem import Problem
+
+app = typer.Typer(
+    help="A transparent proxy that meters, prices and records every LLM API call.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (serve.serve, report.report, tail.tail, show.show, check.check):
+    app.command()(command)
+app.add_typer(store.app, name="store")
+
+
+def main() -> None:
+    _set_up_logging()
+    try:
+        app(prog_name="meterhouse")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (Problem, OSError) as problem:
+        sys.exit(f"meterhouse: {printable(str(problem))}")
+
+
+def _set_up_logging() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("meterhouse").setLevel(logging.INFO)
+    for noisy in ("clickhouse_connect", "urllib3"):  # what they log, we report once
+        logging.getLogger(noisy).setLevel(logging.CRITICAL)

@@ -1,0 +1,24 @@
+"""meterhouse check"""
+
+import asyncio
+
+import typer
+
+from proxy.cli.options import Config, DataDir
+from proxy.cli.terminal import printable
+from proxy.config.loading import find_file, load
+
+
+def check(config: Config = None, data_dir: DataDir = None) -> None:
+    """Validate the configuration, and try each service that it names."""
+    file = find_file(config)
+    settings = load(file, data_dir=data_dir)
+
+    from proxy.checks import run_checks
+
+    findings = asyncio.run(run_checks(settings))
+    print(f"ok    configuration: {file or 'none, so the defaults'}")
+    for finding in findings:
+        print(printable(f"{finding.verdict:<6}{finding.subject}: {finding.detail}"))
+    if any(finding.verdict == "FAIL" for finding in findings):
+        raise typer.Exit(1)

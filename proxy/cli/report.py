@@ -1,0 +1,103 @@
+"""meterhouse report"""
+
+import csv
+import json
+import sys
+from decimal import Decimal
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from analytics.errors import QueryError
+from proxy.cli.asking import NoData, ask
+from proxy.cli.options import Config, DataDir, Where, filters_from, settings_from
+from proxy.cli.terminal import dollars, print_table, printable
+from proxy.problem import Problem
+
+Row = dict[str, Any]
+
+_COUNTS = {
+    "requests": "Requests",
+    "input_tokens": "Input",
+    "cache_read_tokens": "Cached",
+    "output_tokens": "Output",
+}
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+
+
+def report(
+    by: Annotated[
+        str, typer.Option(metavar="NAMES", help="Such as model,key or day or tags.feature.")
+    ] = "model",
+    since: Annotated[str, typer.Option(metavar="WHEN", help="Such as 7d or 2026-12-01.")] = "",
+    until: Annotated[str, typer.Option(metavar="WHEN", help="Exclusive.")] = "",
+    timezone: Annotated[str, typer.Option(metavar="ZONE", help="For dates and days.")] = "UTC",
+    where: Where = None,
+    format: Annotated[Format, typer.Option(case_sensitive=False)] = Format.TABLE,
+    config: Config = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Show spend, grouped."""
+    from analytics.spend import MEASURES, Spend
+
+    settings = settings_from(config, data_dir)
+    params = filters_from(where) | {"by": by, "since": since, "until": until, "timezone": timezone}
+    try:
+        groups = Spend.parse(params).by
+        rows = ask(settings, "spend", params)["rows"]
+    except QueryError as error:
+        raise Problem(str(error)) from None
+    except NoData:
+        rows = []
+    if format is Format.JSON:
+        print(json.dumps({"rows": rows}, indent=2))
+    elif format is Format.CSV:
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerow([*map(_inert, groups), *MEASURES])
+        for row in rows:
+            writer.writerow([*(_inert(row[g]) for g in groups), *(row[m] for m in MEASURES)])
+    elif any(row["requests"] for row in rows):
+        _print_rows(rows, groups)
+    else:
+        print(f"No requests are recorded for that in {settings.data_dir}.")
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    text = printable(text)
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _print_rows(rows: list[Row], groups: tuple[str, ...]) -> None:
+    total = {name: sum(row[name] for row in rows) for name in (*_COUNTS, "unpriced_requests")}
+    for name in ("cost_usd", "estimated_usd", "notional_usd"):
+        total[name] = sum(Decimal(row[name]) for row in rows)
+    has_notional = total["notional_usd"] > 0
+
+    def cells(row: Row) -> list[str]:
+        cost = dollars(row["cost_usd"])
+        if row["unpriced_requests"]:
+            cost = f"{cost} + unpriced" if Decimal(row["cost_usd"]) else "unpriced"
+        notional = [dollars(row["notional_usd"])] if has_notional else []
+        return [*(f"{row[name]:,}" for name in _COUNTS), cost, *notional]
+
+    lines = [[*(row[name] or "-" for name in groups), *cells(row)] for row in rows]
+    if len(rows) > 1:
+        lines.append(["Total", *[""] * (len(groups) - 1), *cells(total)])
+    heads = [name if "." in name else name.capitalize() for name in groups]
+    heads += [*_COUNTS.values(), "Cost", *(["Subscription"] if has_notional else [])]
+    print_table(heads, lines, len(groups))
+    if total["estimated_usd"]:
+        print(f"\n{dollars(total['estimated_usd'])} of the cost is estimated.")
+    if total["unpriced_requests"]:
+        print(f"\nRequests with no price: {total['unpriced_requests']:,}. [prices] can give one.")
+    if has_notional:
+        print(
+            "\nSubscription is what calls on flat-rate logins would have cost. It is not in Cost."
+        )

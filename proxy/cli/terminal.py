@@ -1,0 +1,35 @@
+"""Showing callers' text and amounts of money, so that text stays text."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+
+from rich.cells import cell_len
+
+
+def printable(text: str) -> str:
+    """Escape what a terminal would obey: control codes, and changes of direction."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def dollars(amount: str | Decimal | None) -> str:
+    """Six places, or all nine where fewer would show a cost as nothing."""
+    if amount is None:
+        return "unpriced"
+    usd = Decimal(amount)
+    return f"${usd:,.9f}" if 0 < usd < Decimal("0.000001") else f"${usd:,.6f}"
+
+
+def print_table(heads: Sequence[str], rows: Iterable[Sequence[str]], texts: int) -> None:
+    """The first `texts` columns go left, and the rest right. No cell is ever cut."""
+    lines = [[printable(cell) for cell in row] for row in (heads, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for number, line in enumerate(lines):
+        cells = []
+        for place, (cell, width) in enumerate(zip(line, widths, strict=True)):
+            padding = " " * (width - cell_len(cell))
+            cells.append(cell + padding if place < texts else padding + cell)
+        text = "  ".join(cells).rstrip()
+        print(f"\x1b[1m{text}\x1b[0m" if number == 0 and sys.stdout.isatty() else text)

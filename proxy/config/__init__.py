@@ -1,0 +1,1 @@
+"""The configuration: `settings` says what it may hold, and `loading` where it comes from."""

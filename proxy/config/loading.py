@@ -1,0 +1,103 @@
+"""Finds and reads the configuration. A flag beats the environment, which beats the file."""
+
+import codecs
+import os
+import re
+import tomllib
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+from pydantic import ValidationError
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
+
+from proxy.config.problems import ConfigError, describe, dotted
+from proxy.config.settings import Settings
+
+FILE_NAME = "meterhouse.toml"
+MAX_FILE_BYTES = 16 * 2**20
+_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
+
+
+def find_file(given: Path | None) -> Path | None:
+    if given is not None:
+        return given.absolute()
+    usual = (Path.cwd() / FILE_NAME, platformdirs.user_config_path("meterhouse") / FILE_NAME)
+    return next((path for path in usual if os.path.lexists(path)), None)
+
+
+def load(file: Path | None, **flags: str | Path | None) -> Settings:
+    written = _expand(_read(file), (), file) if file else {}
+    given = _merge(_environment(), {name: flag for name, flag in flags.items() if flag is not None})
+    if given.get("data_dir"):  # unlike the file's, it starts at the working folder
+        given["data_dir"] = Path(os.path.expanduser(given["data_dir"])).absolute()  # noqa: PTH111
+    try:
+        context = {"folder": file.parent if file else Path.cwd()}
+        return Settings.model_validate(_merge(written, given), context=context)
+    except ValidationError as error:
+        raise ConfigError(describe(error, file, given)) from None
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"{file}: {error.strerror}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise ConfigError(f"{file}: is over {MAX_FILE_BYTES >> 20} MB")
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        return tomllib.loads(re.sub(r"\r+\n?", "\n", text), parse_float=Decimal)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{file}: line {line} is not UTF-8: save the file as UTF-8") from None
+    except (ValueError, ArithmeticError) as error:
+        raise ConfigError(f"{file}: is not valid TOML: {error}") from None
+    except RecursionError:
+        raise ConfigError(f"{file}: is nested too deeply") from None
+
+
+def _expand(value: Any, place: tuple[str | int, ...], file: Path) -> Any:
+    """Replace `${NAME}` with the environment's value, and `$${NAME}` with `${NAME}`."""
+
+    def variable(found: re.Match[str]) -> str:
+        if found[1]:
+            return found[0][1:]
+        if found[2] not in os.environ:
+            raise ConfigError(f"{file}: {dotted(place)}: the variable {found[2]} is not set")
+        return os.environ[found[2]]
+
+    if len(place) > 16:
+        raise ConfigError(f"{file}: {dotted(place[:3])}: is nested too deeply")
+    if isinstance(value, dict):
+        return {name: _expand(inner, (*place, name), file) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [_expand(inner, (*place, n), file) for n, inner in enumerate(value)]
+    return _VARIABLE.sub(variable, value) if isinstance(value, str) else value
+
+
+class _FromEnvironment(BaseSettings, Settings):
+    """Only its fields are used, to tell pydantic-settings which variables to read."""
+
+
+def _environment() -> dict[str, Any]:
+    try:
+        return EnvSettingsSource(
+            _FromEnvironment,
+            env_prefix="METERHOUSE_",
+            env_nested_delimiter="__",
+            env_ignore_empty=True,
+        )()
+    except SettingsError as error:
+        raise ConfigError(f"a METERHOUSE_ variable must be JSON: {error}") from None
+
+
+def _merge(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(under)
+    for name, value in over.items():
+        both_tables = isinstance(value, dict) and isinstance(under.get(name), dict)
+        merged[name] = _merge(under[name], value) if both_tables else value
+    return merged

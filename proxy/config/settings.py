@@ -1,0 +1,126 @@
+"""Every setting, with its default. docs/configuration.md describes each."""
+
+import re
+from decimal import Decimal
+from typing import Annotated, Any, Literal, Self
+
+import platformdirs
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from proxy.config.values import (
+    Address,
+    Amount,
+    BaseUrl,
+    Count,
+    File,
+    Folder,
+    Listen,
+    Seconds,
+    Secret,
+    Table,
+    Url,
+    lowered,
+)
+
+Api = Literal["openai", "azure", "anthropic", "gemini"]
+
+BUILT_IN_UPSTREAMS = {
+    "openai": {"api": "openai", "base_url": "https://api.openai.com/v1"},
+    "anthropic": {"api": "anthropic", "base_url": "https://api.anthropic.com"},
+    "gemini": {"api": "gemini", "base_url": "https://generativelanguage.googleapis.com"},
+}
+RESERVED_NAMES = ("v1", "v1beta", "upload", "meterhouse", "metrics", "local")
+
+
+class UpstreamSettings(Table):
+    api: Annotated[Api, BeforeValidator(lowered)] = "openai"
+    base_url: BaseUrl
+    api_key: Secret | None = Field(default=None, repr=False)
+    provider: str | None = None
+    price_multiplier: Amount = Decimal(1)
+    allow_paths: list[str] = []
+    deployments: dict[str, str] = {}
+    include_usage: bool | None = None
+    ca_file: File | None = None
+    connect_timeout_s: Seconds = 10
+    timeout_s: Seconds = 900
+
+    @field_validator("allow_paths")
+    @classmethod
+    def _absolute(cls, paths: list[str]) -> list[str]:
+        for path in paths:
+            if not path.startswith(("/", "*")):
+                raise ValueError(f"{path!r} must start with /, as in /v1/files*")
+        return paths
+
+
+class PriceSettings(Table):
+    input_mtok: Amount | None = None
+    output_mtok: Amount | None = None
+    cache_read_mtok: Amount | None = None
+    cache_write_mtok: Amount | None = None
+    cache_write_1h_mtok: Amount | None = None
+    input_audio_mtok: Amount | None = None
+    output_audio_mtok: Amount | None = None
+    input_mchars: Amount | None = None
+    input_audio_hours: Amount | None = None
+    web_searches_kcount: Amount | None = None
+    requests_kcount: Amount | None = None
+    max_output_tokens: Count | None = None
+
+    @property
+    def rates(self) -> dict[str, Decimal]:
+        return self.model_dump(exclude_none=True, exclude={"max_output_tokens"})
+
+    @model_validator(mode="after")
+    def _has_input_rate(self) -> Self:
+        if self.input_mtok is None and any(name.endswith("_mtok") for name in self.rates):
+            raise ValueError("needs input_mtok too, since its rates replace the price list's")
+        return self
+
+
+class PriceListSettings(Table):
+    refresh: bool = False
+    url: Url | None = None
+    interval_hours: Seconds = 24
+
+
+class ClickHouseSettings(Table):
+    url: Url | None = Field(default=None, repr=False)
+    ca_file: File | None = None
+    retention_days: Annotated[Count, Field(le=36500)] | None = None
+
+
+class Settings(Table):
+    listen: Address = Listen("127.0.0.1", 4100)
+    data_dir: Folder = Field(default_factory=lambda: platformdirs.user_data_path("meterhouse"))
+    admin_token: Secret | None = None
+    allow_anonymous: bool = False
+    allowed_hosts: list[Annotated[str, BeforeValidator(lowered)]] = []
+    ca_file: File | None = None
+    max_body_mb: Count = 64
+    max_in_flight: Count = 10_000
+    drain_s: Seconds = 600
+    upstreams: dict[str, UpstreamSettings] = Field(default={}, validate_default=True)
+    prices: dict[str, PriceSettings] = {}
+    price_list: PriceListSettings = PriceListSettings()
+    clickhouse: ClickHouseSettings = ClickHouseSettings()
+
+    @field_validator("upstreams", mode="before")
+    @classmethod
+    def _with_built_ins(cls, tables: Any) -> Any:
+        if not isinstance(tables, dict):
+            return tables
+        merged: dict[str, Any] = dict(BUILT_IN_UPSTREAMS)
+        for name, table in tables.items():
+            if name.lower() in RESERVED_NAMES:
+                raise ValueError(f"the name {name!r} is reserved: choose another")
+            if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name):
+                raise ValueError(f"the name {name!r} must be up to 64 letters, digits, _ . and -")
+            # `[upstreams.OpenAI]` must not leave the built-in one in force beside it.
+            name = name.lower() if name.lower() in BUILT_IN_UPSTREAMS else name
+            built_in = BUILT_IN_UPSTREAMS.get(name, {})
+            if isinstance(table, dict) and lowered(table.get("api", name)) == name:
+                table = built_in | table
+            merged[name] = table
+        return merged

@@ -1,0 +1,29 @@
+"""The user and the session, as a request's body names them."""
+
+import re
+
+from proxy.dialects.body import Body
+from proxy.dialects.loose import load, mapping, name, text
+
+_CLAUDE_CODE_ID = re.compile(r"user_(\w+?)_account_[\w-]*?_session_([\w-]+)")
+
+
+def openai_caller(body: Body) -> tuple[str, str]:
+    conversation = body.get("conversation")
+    session = (
+        body.get("session_id")
+        or mapping(conversation).get("id")
+        or conversation
+        or body.get("prompt_cache_key")
+    )
+    return name(body.get("safety_identifier") or body.get("user")), name(session)
+
+
+def anthropic_caller(body: Body) -> tuple[str, str]:
+    """Claude Code packs a device and a session into `user_id`, as JSON or with underscores."""
+    user = text(mapping(body.get("metadata")).get("user_id"))
+    if user.startswith("{") and "session_id" in (packed := mapping(load(user.encode()))):
+        return name(packed.get("device_id")), name(packed["session_id"])
+    if joined := _CLAUDE_CODE_ID.fullmatch(name(user)):
+        return joined[1], joined[2]
+    return name(user), ""

@@ -1,0 +1,105 @@
+"""OpenAI Chat Completions and Completions, and the many hosts that speak them."""
+
+from typing import Any
+
+from analytics.record import Item
+from proxy.dialects.body import Body
+from proxy.dialects.callers import openai_caller
+from proxy.dialects.chat_prompt import prompt
+from proxy.dialects.dialect import Dialect
+from proxy.dialects.facts import Ask, Usage
+from proxy.dialects.loose import Fields, mapping, mappings, name
+from proxy.dialects.openai_usage import has_counts, stated_usd, usage_item
+from proxy.dialects.reading import Event, Reading, service_tier
+
+_OUTPUT_FIELDS = ("content", "reasoning_content", "reasoning", "refusal")
+
+
+def ask(body: Body) -> Ask:
+    user, session = openai_caller(body)
+    return Ask(
+        model=name(body.get("model")),
+        stream=body.get("stream") is True,
+        user=user,
+        session=session,
+    )
+
+
+def include_usage(body: Body) -> bytes | None:
+    """The body with usage asked for. None if it asks already, or can't safely be edited."""
+    options = body.get("stream_options")
+    if options is None:
+        return body.splice("stream_options", b'{"include_usage":true}')
+    if type(options) is not dict or options.get("include_usage"):
+        return None
+    inner = Body.parse(bytes(body.fields["stream_options"]))
+    edited = inner and inner.splice("include_usage", b"true")
+    return body.splice("stream_options", edited) if edited else None
+
+
+class ChatReading(Reading):
+    _usage: dict[str, Any] | None = None
+    _breakdown: Any = None
+    _tier: Any = None
+
+    def fold(self, document: Fields) -> Event:
+        get = document.get
+        if not self.model:
+            self.id, self.model = name(get("id")), name(get("model"))
+        self._tier = get("service_tier") or self._tier
+        choices = get("choices")
+        for choice in mappings(choices):
+            self._choice(choice)
+        usage, error = get("usage"), get("error")
+        if groq := mapping(get("x_groq")):
+            usage, error = usage or groq.get("usage"), error or groq.get("error")
+        if error:
+            self._failed(error)
+        if usage is None or not has_counts(usage):
+            return Event.ORDINARY
+        self._usage, self._breakdown = usage, get("usage_breakdown")
+        if error or not choices:
+            self.finished = True
+        return Event.ORDINARY if choices or error else Event.USAGE_ONLY
+
+    def _choice(self, choice: dict[str, Any]) -> None:
+        if message := mapping(choice.get("delta") or choice.get("message")):
+            for field in _OUTPUT_FIELDS:
+                if field in message:
+                    self._saw(message[field])
+            if "tool_calls" in message:
+                for call in mappings(message["tool_calls"]):
+                    function = mapping(call.get("function"))
+                    self._saw(function.get("name"))
+                    self._saw(function.get("arguments"))
+        else:
+            self._saw(choice.get("text"))
+        if reason := choice.get("finish_reason"):
+            self.finished = True
+            if reason == "error":
+                self._failed(choice.get("error"))
+
+    def usage(self) -> Usage | None:
+        if self._usage is None:
+            return None
+        total = usage_item(self._usage)
+        items = self._by_model(total) if self._breakdown else [total]
+        return Usage(items, service_tier(self._tier), stated_usd(self._usage))
+
+    def _by_model(self, total: Item) -> list[Item]:
+        """Groq's compound systems list each model that ran, though in streams not truthfully."""
+        items = [
+            usage_item(mapping(entry.get("usage")), name(entry.get("model")))
+            for entry in mappings(mapping(self._breakdown).get("models"))
+        ]
+        adds_up = all(
+            sum(item.counts.get(unit, 0) for item in items) == total.counts.get(unit, 0)
+            for unit in ("input_tokens", "output_tokens")
+        )
+        if "output_reasoning_tokens" not in total.counts:  # keep to what the total says
+            for item in items:
+                item.counts.pop("output_reasoning_tokens", None)
+        return items if items and adds_up else [total]
+
+
+CHAT = Dialect("chat", ask, prompt, ChatReading, "openai")

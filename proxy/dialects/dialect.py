@@ -1,0 +1,23 @@
+"""What every dialect offers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from proxy.dialects.body import Body
+from proxy.dialects.facts import Ask
+from proxy.dialects.parts import Prompt
+from proxy.dialects.reading import Reading
+
+ErrorShape = Literal["openai", "responses", "anthropic", "gemini"]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    name: str
+    ask: Callable[[Body], Ask]
+    prompt: Callable[[Body, str], Prompt]
+    """Takes the model's name too, since what surrounds the text depends on the model."""
+    reading: Callable[[], Reading]
+    error_shape: ErrorShape | None
+    """None where several providers have the endpoint, each with its own errors."""

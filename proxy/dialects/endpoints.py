@@ -1,0 +1,141 @@
+"""What a method and a path mean. The end of the path decides, since hosts differ in the start."""
+
+import re
+from dataclasses import dataclass
+from enum import Enum
+from functools import lru_cache
+
+from proxy.dialects.chat import CHAT
+from proxy.dialects.dialect import Dialect
+from proxy.dialects.gemini import GEMINI
+from proxy.dialects.loose import name
+from proxy.dialects.messages import MESSAGES
+from proxy.dialects.plain import PLAIN
+from proxy.dialects.responses import RESPONSES
+
+
+class Billing(Enum):
+    INFERENCE = 1
+    """By its usage, or else by estimate."""
+    FETCH = 2
+    """By the usage of the stored thing that it reads, once."""
+    FREE = 3
+    UNKNOWN = 4
+    """By its usage, or else unpriced."""
+
+
+class Access(Enum):
+    """Who may use an upstream's stored credential here."""
+
+    ANYONE = 1
+    OWNER = 2
+    ALLOW_PATHS = 3
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    template: str
+    dialect: Dialect
+    billing: Billing
+    access: Access
+    model: str = ""
+    """The model or the Azure deployment, where the path names one."""
+    stored_id: str = ""
+    stream: bool = False
+
+
+_INFERENCE, _FETCH, _FREE, _UNKNOWN = Billing
+_ANYONE, _OWNER, _LISTED = Access
+_GOOGLE = "/v1beta/models/{model}"
+
+_TABLE = [
+    ("POST", "/v1/chat/completions", CHAT, _INFERENCE, _ANYONE),
+    ("POST", "/v1/fim/completions", CHAT, _INFERENCE, _ANYONE),
+    ("POST", "/v1/completions", CHAT, _INFERENCE, _ANYONE),
+    ("POST", "/v1/responses", RESPONSES, _INFERENCE, _ANYONE),
+    ("POST", "/v1/responses/compact", RESPONSES, _INFERENCE, _ANYONE),
+    ("POST", "/v1/responses/input_tokens", RESPONSES, _FREE, _ANYONE),
+    ("POST", "/v1/embeddings", PLAIN, _INFERENCE, _ANYONE),
+    ("POST", "/v1/threads/{id}/messages", PLAIN, _FREE, _LISTED),
+    ("POST", "/v1/messages", MESSAGES, _INFERENCE, _ANYONE),
+    ("POST", "/v1/messages/count_tokens", MESSAGES, _FREE, _ANYONE),
+    ("POST", f"{_GOOGLE}:generateContent", GEMINI, _INFERENCE, _ANYONE),
+    ("POST", f"{_GOOGLE}:streamGenerateContent", GEMINI, _INFERENCE, _ANYONE),
+    ("POST", f"{_GOOGLE}:embedContent", GEMINI, _INFERENCE, _ANYONE),
+    ("POST", f"{_GOOGLE}:batchEmbedContents", GEMINI, _INFERENCE, _ANYONE),
+    ("POST", f"{_GOOGLE}:countTokens", GEMINI, _FREE, _ANYONE),
+    ("POST", f"{_GOOGLE}:rawPredict", MESSAGES, _INFERENCE, _ANYONE),
+    ("POST", f"{_GOOGLE}:streamRawPredict", MESSAGES, _INFERENCE, _ANYONE),
+    ("POST", "/v1beta/tunedModels/{model}:generateContent", GEMINI, _INFERENCE, _ANYONE),
+    ("POST", "/v1beta/tunedModels/{model}:streamGenerateContent", GEMINI, _INFERENCE, _ANYONE),
+    ("POST", "/v1/images/generations", PLAIN, _UNKNOWN, _ANYONE),
+    ("POST", "/v1/images/edits", PLAIN, _UNKNOWN, _ANYONE),
+    ("POST", "/v1/images/variations", PLAIN, _UNKNOWN, _ANYONE),
+    ("POST", "/v1/audio/speech", PLAIN, _UNKNOWN, _ANYONE),
+    ("POST", "/v1/audio/transcriptions", PLAIN, _UNKNOWN, _ANYONE),
+    ("POST", "/v1/audio/translations", PLAIN, _UNKNOWN, _ANYONE),
+    ("POST", "/v1/rerank", PLAIN, _UNKNOWN, _ANYONE),
+    ("POST", "/v1/moderations", PLAIN, _FREE, _ANYONE),
+    ("GET", "/v1/responses/{id}", RESPONSES, _FETCH, _OWNER),
+    ("POST", "/v1/responses/{id}/cancel", RESPONSES, _FETCH, _OWNER),
+    ("GET", "/v1/responses/{id}/input_items", PLAIN, _FREE, _OWNER),
+    ("DELETE", "/v1/responses/{id}", PLAIN, _FREE, _OWNER),
+    ("GET POST", "/v1/chat/completions/{id}", PLAIN, _FREE, _LISTED),
+    ("POST", "/v1/batches/{id}/cancel", PLAIN, _FETCH, _LISTED),
+    ("GET", "/v1/models", PLAIN, _FREE, _ANYONE),
+    ("GET", "/v1/models/{id}", PLAIN, _FREE, _ANYONE),
+]
+
+
+def _pattern(template: str) -> re.Pattern[str]:
+    end = re.escape("/" + template.split("/", 2)[2])
+    end = end.replace(r"\{id\}", "(?P<id>[^/]+)").replace(r"\{model\}", "(?P<model>[^/]+)")
+    return re.compile(end + r"\Z", re.IGNORECASE)
+
+
+_PATTERNS = [(row, _pattern(row[1])) for row in _TABLE]
+_USUAL_START = re.compile(
+    r"(?:/(?:api|openai|v\d[a-z\d]*))*(?:/deployments/[\w.-]+)?"
+    r"(?:/projects/[\w.-]+/locations/[\w-]+)?(?:/publishers/[\w-]+|/endpoints/openapi)?"
+)
+_USUAL_NAME = re.compile(r"[\w.:@+=-]*", re.ASCII)
+_DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
+_WORD = re.compile(r"[a-z_]{1,24}|v\d[a-z\d]{0,8}|[a-z]{1,12}(?:[A-Z][a-z]{1,12}){1,2}")
+_MAX_SEGMENTS = 8
+_FREE_TO_READ = re.compile(r"/(?:content|results|download)\b|:download\Z|/steps\b")
+_FREE_TO_WRITE = re.compile(r"/(?:files|uploads|assistants|conversations)\b|/threads\Z")
+
+
+@lru_cache(maxsize=1024)
+def classify(method: str, path: str) -> Endpoint:
+    """`path` is decoded, and has neither a query nor an upstream's name."""
+    path = "/" + "/".join(filter(None, path.split("/")))
+    deployment = _DEPLOYMENT.search(path)
+    for (methods, template, dialect, billing, access), pattern in _PATTERNS:
+        if method in methods.split() and (end := pattern.search(path)):
+            named = end.groupdict()
+            # A stored credential must not follow `/v1/files/x/chat/completions` anywhere.
+            usual = _USUAL_START.fullmatch(path, 0, end.start()) and all(
+                map(_USUAL_NAME.fullmatch, named.values())
+            )
+            model = name(named.get("model") or (deployment and deployment[1]))
+            access = access if usual else _LISTED
+            stream = ":stream" in template
+            return Endpoint(template, dialect, billing, access, model, named.get("id", ""), stream)
+    if method == "GET":
+        billing = _FREE if _FREE_TO_READ.search(path) else _FETCH
+    elif method in ("POST", "PUT", "PATCH"):
+        billing = _FREE if _FREE_TO_WRITE.search(path) else _UNKNOWN
+    else:
+        billing = _FREE
+    return Endpoint(_template(path), PLAIN, billing, _LISTED)
+
+
+def _template(path: str) -> str:
+    """Keep a path's words, and drop its ids."""
+    words = []
+    for segment in path.split("/")[1 : _MAX_SEGMENTS + 1]:
+        thing, _, verb = segment.partition(":")
+        word = thing if not thing or _WORD.fullmatch(thing) else "{id}"
+        words.append(f"{word}:{verb}" if _WORD.fullmatch(verb) else word)
+    return "/" + "/".join(words)

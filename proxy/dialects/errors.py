@@ -1,0 +1,51 @@
+"""The proxy's own errors, in the shapes that make each SDK raise the right exception."""
+
+from typing import Any
+
+import msgspec
+
+from proxy.dialects.dialect import ErrorShape
+from proxy.dialects.framing import Framer
+
+_OPENAI = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_ANTHROPIC = _OPENAI | {
+    404: "not_found_error",
+    413: "request_too_large",
+    503: "overloaded_error",
+    504: "timeout_error",
+}
+_GOOGLE = {
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    429: "RESOURCE_EXHAUSTED",
+    502: "UNAVAILABLE",
+    503: "UNAVAILABLE",
+    504: "DEADLINE_EXCEEDED",
+}
+
+
+def error_body(shape: ErrorShape, status: int, code: str, message: str) -> bytes:
+    return msgspec.json.encode(_document(shape, status, code, message))
+
+
+def error_event(shape: ErrorShape, framer: Framer, status: int, code: str, message: str) -> bytes:
+    """The bytes that end a broken stream."""
+    document = _document(shape, status, code, message)
+    if shape == "responses":
+        # The flat fields are the documented event. The SDK raises only on the nested ones.
+        document |= {"type": "error", "code": code, "message": message, "param": None}
+    name = b"error" if shape in ("responses", "anthropic") else b""
+    return framer.closing(name, msgspec.json.encode(document))
+
+
+def _document(shape: ErrorShape, status: int, code: str, message: str) -> dict[str, Any]:
+    ours = status >= 500
+    if shape == "anthropic":
+        kind = _ANTHROPIC.get(status, "api_error" if ours else "invalid_request_error")
+        return {"type": "error", "error": {"type": kind, "message": message}}
+    if shape == "gemini":
+        kind = _GOOGLE.get(status, "INTERNAL" if ours else "INVALID_ARGUMENT")
+        return {"error": {"code": status, "message": message, "status": kind}}
+    kind = _OPENAI.get(status, "server_error" if ours else "invalid_request_error")
+    return {"error": {"message": message, "type": kind, "param": None, "code": code}}

@@ -1,0 +1,111 @@
+"""Cuts a stream into frames. Where the stream's chunks were cut makes no difference."""
+
+import re
+from typing import Protocol
+
+Frame = tuple[bytes, bytes]
+"""Bytes of the stream, and the JSON or other data that they carry, which may be empty."""
+
+_ONE_EVENT = re.compile(rb"(?:event: .*+\n)?data: (.*+)\n\n")
+_EVENT_END = re.compile(rb"\n\r?\n|\r\r")
+_IDLE_LINES = re.compile(rb"(?:(?::[^\r\n]*+)?(?:\r?\n|\r(?=[^\n])))++")
+_STRUCTURE = re.compile(rb'[{}"]')
+_IN_STRING = re.compile(rb'["\\]')
+
+
+class Framer(Protocol):
+    pending: bytearray
+    """The start of a frame that isn't complete yet."""
+
+    def feed(self, chunk: bytes) -> list[Frame]: ...
+
+    def finish(self) -> Frame:
+        """Take what is left when the stream has ended."""
+
+    def closing(self, name: bytes, document: bytes) -> bytes:
+        """The bytes that end the stream with one more document."""
+
+
+class EventFramer:
+    """Server-sent events. Comments, which keep a connection alive, never wait for an event."""
+
+    __slots__ = ("pending",)
+
+    def __init__(self) -> None:
+        self.pending = bytearray()
+
+    def feed(self, chunk: bytes) -> list[Frame]:
+        pending = self.pending
+        if not pending and (whole := _ONE_EVENT.fullmatch(chunk)) and b"\r" not in chunk:
+            return [(chunk, whole[1])]
+        searched = max(len(pending) - 2, 0)
+        pending += chunk
+        frames, start = [], 0
+        has_line_end = b"\n" in chunk or b"\r" in pending[searched:]
+        while has_line_end and start < len(pending):
+            if idle := _IDLE_LINES.match(pending, start):
+                frames.append((bytes(pending[start : idle.end()]), b""))
+                start = idle.end()
+            elif end := _EVENT_END.search(pending, max(start, searched)):
+                frames.append(_event(bytes(pending[start : end.end()])))
+                start = end.end()
+            else:
+                break
+        del pending[:start]
+        return frames
+
+    def finish(self) -> Frame:
+        return _event(bytes(self.pending))
+
+    def closing(self, name: bytes, document: bytes) -> bytes:
+        return b"%sdata: %s\n\n" % (name and b"event: %s\n" % name, document)
+
+
+def _event(raw: bytes) -> Frame:
+    lines = raw.removeprefix(b"\xef\xbb\xbf").splitlines()
+    data = [line[5:].removeprefix(b" ") for line in lines if line.startswith(b"data:")]
+    return raw, b"\n".join(data)
+
+
+class ArrayFramer:
+    """A JSON array of objects that arrives bit by bit, as Gemini streams without `alt=sse`."""
+
+    __slots__ = ("_depth", "_in_string", "_position", "_started", "pending")
+
+    def __init__(self) -> None:
+        self.pending = bytearray()
+        self._position = 0
+        self._depth = 0
+        self._in_string = False
+        self._started = False
+
+    def feed(self, chunk: bytes) -> list[Frame]:
+        pending = self.pending
+        pending += chunk
+        frames, start = [], 0
+        while mark := (_IN_STRING if self._in_string else _STRUCTURE).search(
+            pending, self._position
+        ):
+            self._position = mark.end()
+            match mark[0]:
+                case b"\\":
+                    self._position += 1
+                case b'"':
+                    self._in_string = not self._in_string
+                case b"{":
+                    self._depth += 1
+                case _:
+                    self._depth -= 1
+                    if self._depth == 0:
+                        raw = bytes(pending[start : mark.end()])
+                        frames.append((raw, raw[raw.find(b"{") :]))
+                        start, self._started = mark.end(), True
+        self._position = max(self._position, len(pending)) - start
+        del pending[:start]
+        return frames
+
+    def finish(self) -> Frame:
+        return bytes(self.pending), b""
+
+    def closing(self, name: bytes, document: bytes) -> bytes:
+        return b"%s%s]" % (b"," if self._started else b"[", document)

@@ -1,0 +1,165 @@
+"""Anthropic Messages."""
+
+from typing import Any
+
+from analytics.record import Item
+from proxy.dialects.body import Body
+from proxy.dialects.callers import anthropic_caller
+from proxy.dialects.dialect import Dialect
+from proxy.dialects.facts import Ask, Usage, item
+from proxy.dialects.loose import Fields, code, count, mapping, mappings, name
+from proxy.dialects.openai_usage import has_counts, stated_usd
+from proxy.dialects.parts import (
+    TURN_TOKENS,
+    Prompt,
+    Spelled,
+    parts_of,
+    spell,
+    spell_schema,
+    spell_system,
+)
+from proxy.dialects.reading import Event, Reading, service_tier
+
+_LEFT_OUT_OF_TOTALS = ("compaction", "advisor_message")
+_BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
+"""A refusal before any output is free, except in these categories."""
+_REPLY_TOKENS = 3
+_TOOL_PROMPT_TOKENS = 500
+"""Anthropic adds a hidden prompt about tools, of 264 to 804 tokens by model."""
+
+
+def ask(body: Body) -> Ask:
+    user, session = anthropic_caller(body)
+    stream = body.get("stream") is True
+    return Ask(model=name(body.get("model")), stream=stream, user=user, session=session)
+
+
+def _message(value: Any) -> Spelled:
+    content = mapping(value).get("content")
+    has_results = any(block.get("type") == "tool_result" for block in mappings(content))
+    return spell("tool_results" if has_results else "history", content, TURN_TOKENS)
+
+
+def _tools(value: Any) -> Spelled:
+    return spell_schema(value)._replace(extra=_TOOL_PROMPT_TOKENS if value else 0)
+
+
+def prompt(body: Body, model: str) -> Prompt:
+    parts = parts_of(_tools, body.fields.get("tools"))
+    parts += parts_of(spell_system, body.fields.get("system"))
+    return Prompt(parts + parts_of(_message, *body.elements("messages")), _REPLY_TOKENS)
+
+
+class MessagesReading(Reading):
+    def __init__(self) -> None:
+        super().__init__()
+        self._usage: dict[str, Any] = {}
+        self._declined: list[Any] = []
+        """The category of each refusal, in order: any that led to a fallback, then a last one."""
+        self._refused = False
+
+    def fold(self, document: Fields) -> Event:
+        get = document.get
+        match get("type"):
+            case "content_block_delta":
+                delta = mapping(get("delta"))
+                self._saw(delta.get("text") or delta.get("partial_json") or delta.get("thinking"))
+            case "content_block_start":
+                self._block(mapping(get("content_block")))
+            case "message_start":
+                self._message(mapping(get("message")))
+            case "message_delta":
+                self._overlay(get("usage"))
+                self._stop(mapping(get("delta")))
+            case "message_stop":
+                self.finished = True
+                return Event.CLOSING
+            case "message" | "error" | None:
+                self._message(document)
+        return Event.ORDINARY
+
+    def _message(self, message: Fields) -> None:
+        if error := message.get("error"):
+            self._failed(error)
+            return
+        self.id, self.model = name(message.get("id")), name(message.get("model"))
+        self._overlay(message.get("usage"))
+        for block in mappings(message.get("content")):
+            self._block(block)
+        self._stop(message)
+
+    def _block(self, block: dict[str, Any]) -> None:
+        self._saw(block.get("text") or block.get("thinking") or block.get("name"))
+        if block.get("type") == "fallback":
+            self._declined.append(mapping(block.get("trigger")).get("category"))
+            self.model = name(mapping(block.get("to")).get("model")) or self.model
+
+    def _stop(self, message: Fields) -> None:
+        if reason := message.get("stop_reason"):
+            self.finished = True
+            if reason == "refusal":
+                self._refused = True
+                self._declined.append(mapping(message.get("stop_details")).get("category"))
+
+    def _overlay(self, usage: Any) -> None:
+        self._usage |= {k: v for k, v in mapping(usage).items() if v is not None}
+
+    def usage(self) -> Usage | None:
+        usage = self._usage
+        if not has_counts(usage):
+            return None
+        tier = service_tier(usage.get("service_tier"))
+        for field, dearer in (("speed", "fast"), ("inference_geo", "us")):
+            if code(usage.get(field)) == dearer:
+                tier[field] = dearer
+        return Usage(self._billed_items(), tier, stated_usd(usage))
+
+    def _billed_items(self) -> list[Item]:
+        iterations = mappings(self._usage.get("iterations"))
+        apart = [step for step in iterations if step.get("type") in _LEFT_OUT_OF_TOTALS]
+        turns = [step for step in iterations if step.get("type") not in _LEFT_OUT_OF_TOTALS]
+        tools = mapping(self._usage.get("server_tool_use"))
+        if any(step.get("type") == "fallback_message" for step in turns):
+            items = self._without_free_refusals(turns)
+        else:
+            items = self._without_free_refusals([self._usage])
+            passes = len(turns) or 1 + sum(map(count, tools.values()))
+            if items and passes > 1:
+                # The total is a sum over passes, and a long-context rate goes by one prompt's size.
+                counts = items[0].counts
+                sizes = [_item(step).counts.get("input_tokens", 0) for step in turns]
+                average = counts.get("input_tokens", 0) // passes
+                counts["context_tokens"] = max(sizes, default=average)
+        if items:
+            items[-1].counts |= item(web_searches=count(tools.get("web_search_requests"))).counts
+        return items + [_item(step) for step in apart]
+
+    def _without_free_refusals(self, tries: list[dict[str, Any]]) -> list[Item]:
+        """Every try but the last was declined, and the last was if the answer is a refusal."""
+        categories = iter(self._declined)
+        items = []
+        for number, usage in enumerate(tries, start=1):
+            declined = number < len(tries) or self._refused
+            billed = not declined or next(categories, None) in _BILLED_REFUSALS
+            if billed or count(usage.get("output_tokens")):
+                items.append(_item(usage))
+        return items
+
+
+def _item(usage: dict[str, Any]) -> Item:
+    read = count(usage.get("cache_read_input_tokens"))
+    written = count(usage.get("cache_creation_input_tokens"))
+    for_an_hour = count(mapping(usage.get("cache_creation")).get("ephemeral_1h_input_tokens"))
+    thinking = count(mapping(usage.get("output_tokens_details")).get("thinking_tokens"))
+    return item(
+        name(usage.get("model")),
+        input_tokens=count(usage.get("input_tokens")) + read + written,
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+        cache_write_1h_tokens=min(for_an_hour, written),
+        output_tokens=count(usage.get("output_tokens")),
+        output_reasoning_tokens=thinking,
+    )
+
+
+MESSAGES = Dialect("messages", ask, prompt, MessagesReading, "anthropic")

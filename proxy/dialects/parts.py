@@ -1,0 +1,88 @@
+"""A prompt as parts that can each be hashed undecoded, and spelled out only when they are new."""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+from msgspec import Raw
+
+Kind = Literal["system", "tools", "history", "tool_results", "last_turn"]
+
+MEDIA_TOKENS = 800
+"""A stand-in for an image, a file or a sound, whose real count only the provider knows."""
+TURN_TOKENS = 4
+
+_MEDIA_TYPES = {"image", "image_url", "input_image", "input_audio", "input_file", "file"}
+_MEDIA_TYPES |= {"computer_screenshot", "image_generation_call", "base64", "url"}
+_MEDIA_FIELDS = {"inlineData", "inline_data", "fileData", "file_data"}
+_DATA_FIELDS = {"args", "input", "response"}
+_UNREAD_FIELDS = {"type", "role", "id", "call_id", "tool_use_id", "tool_call_id", "status"}
+_UNREAD_FIELDS |= {"cache_control", "data", "model", "signature", "encrypted_content"}
+_UNREAD_FIELDS |= {"thoughtSignature", "thought_signature", "encrypted_index"}
+
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+class Spelled(NamedTuple):
+    kind: Kind
+    texts: list[str]
+    extra: int = 0
+    """Tokens that aren't in the texts: a turn's markers, and media."""
+
+
+Speller = Callable[[Any], Spelled]
+
+
+class Prompt(NamedTuple):
+    parts: list[tuple[Speller, Raw]]
+    extra: int = 0
+
+
+def parts_of(speller: Speller, *raws: Raw | None) -> list[tuple[Speller, Raw]]:
+    return [(speller, raw) for raw in raws if raw is not None]
+
+
+def compact(value: Any) -> str:
+    return _encode(value).decode()
+
+
+def spell(kind: Kind, value: Any, extra: int = 0) -> Spelled:
+    """Gather the text that a model reads from content of any dialect."""
+    texts, stack = [], [value]
+    while stack:
+        value = stack.pop()
+        if type(value) is str:
+            texts.append(value)
+        elif type(value) is int:  # a prompt may be given as token ids
+            extra += 1
+        elif type(value) is list:
+            stack += value
+        elif type(value) is dict:
+            if _is_media(value):
+                extra += MEDIA_TOKENS
+                continue
+            for field, inner in value.items():
+                if field in _DATA_FIELDS and type(inner) is dict:
+                    texts.append(compact(inner))
+                elif field not in _UNREAD_FIELDS:
+                    stack.append(inner)
+    return Spelled(kind, texts, extra)
+
+
+def _is_media(block: dict[str, Any]) -> bool:
+    kind = block.get("type")
+    return (type(kind) is str and kind in _MEDIA_TYPES) or not _MEDIA_FIELDS.isdisjoint(block)
+
+
+def spell_system(value: Any) -> Spelled:
+    return spell("system", value, TURN_TOKENS)
+
+
+def spell_input(value: Any) -> Spelled:
+    """A bare text, such as one to embed."""
+    return spell("last_turn", value)
+
+
+def spell_schema(value: Any) -> Spelled:
+    """Tool definitions, or the format of the answer."""
+    return Spelled("tools", [compact(value)] if value else [])

@@ -1,0 +1,88 @@
+"""Following an answer, whole or event by event. Each dialect fills in `fold` and `usage`."""
+
+from enum import Enum
+from typing import Any
+
+from proxy.dialects.body import Body
+from proxy.dialects.facts import Usage
+from proxy.dialects.loose import Fields, code, load, mapping
+
+_CHARACTERS_PER_TOKEN = 4
+_STANDARD_TIERS = {"", "auto", "default", "standard", "on_demand", "unspecified"}
+
+
+class Event(Enum):
+    ORDINARY = 1
+    USAGE_ONLY = 2
+    CLOSING = 3
+    """A caller may stop reading after this one."""
+
+
+class Reading:
+    def __init__(self) -> None:
+        self.id = ""
+        self.model = ""
+        self.error = ""
+        """The code of an error that the answer reports."""
+        self.finished = False
+        """Whether the answer has said that it is complete, which makes its usage final."""
+        self.pending = False
+        """Whether the provider goes on with the work, and will report its usage to a fetch."""
+        self.containers: set[str] = set()
+        self.pieces = 0
+        self._characters = 0
+
+    @property
+    def understood(self) -> bool:
+        """Whether the answer has shown itself to be in this dialect."""
+        return bool(self.id or self.model or self.pieces)
+
+    def event(self, data: bytes) -> Event:
+        document = load(data)
+        if type(document) is dict:
+            return self.fold(document)
+        if data.strip() == b"[DONE]":
+            self.finished = True
+            return Event.CLOSING
+        self._characters += len(data)
+        return Event.ORDINARY
+
+    def whole(self, data: bytes) -> None:
+        if body := Body.parse(data):
+            self.fold(body)
+        elif data.lstrip().startswith(b"[") and type(documents := load(data)) is list:
+            for document in documents:
+                self.fold(mapping(document))
+        else:
+            self._characters = len(data)
+        self.finished = True
+
+    def fold(self, document: Fields) -> Event:
+        """Take in one event, or a whole answer."""
+        raise NotImplementedError
+
+    def usage(self) -> Usage | None:
+        """The last usage reported."""
+        raise NotImplementedError
+
+    def estimated_output(self) -> int:
+        """A piece of a stream is at least a token, and often several."""
+        return max(self.pieces, -(-self._characters // _CHARACTERS_PER_TOKEN))
+
+    def _saw(self, output: Any) -> None:
+        if output and type(output) is str:
+            self.pieces += 1
+            self._characters += len(output)
+
+    def _failed(self, error: Any) -> None:
+        fields = mapping(error)
+        names = (code(fields.get(field)) for field in ("code", "type", "status"))
+        self.error = next(filter(None, names), "upstream_error")
+
+
+def service_tier(value: Any) -> dict[str, str]:
+    """A provider's name for a tier, as the price list's context."""
+    tier = code(value).lower()
+    if tier in _STANDARD_TIERS:
+        return {}
+    return {"processing": "batch"} if tier == "batch" else {"service_tier": tier}

@@ -1,0 +1,120 @@
+"""OpenAI Responses."""
+
+from typing import Any
+
+from analytics.record import Item
+from proxy.dialects.body import Body
+from proxy.dialects.callers import openai_caller
+from proxy.dialects.dialect import Dialect
+from proxy.dialects.facts import Ask, Usage, item
+from proxy.dialects.loose import Fields, count, mapping, mappings, name, text
+from proxy.dialects.openai_usage import has_counts, stated_usd, usage_item
+from proxy.dialects.parts import (
+    TURN_TOKENS,
+    Prompt,
+    Spelled,
+    parts_of,
+    spell,
+    spell_schema,
+    spell_system,
+)
+from proxy.dialects.reading import Event, Reading, service_tier
+
+_CLOSING = {"response.completed", "response.incomplete", "response.failed", "response.cancelled"}
+_DEFAULT_IMAGE_MODEL = "gpt-image-1"
+_REPLY_TOKENS = 3
+
+
+def ask(body: Body) -> Ask:
+    user, session = openai_caller(body)
+    return Ask(
+        model=name(body.get("model")),
+        stream=body.get("stream") is True,
+        user=user,
+        session=session,
+        background=body.get("background") is True,
+        stored=body.get("store") is not False,
+    )
+
+
+def _input_item(value: Any) -> Spelled:
+    entry = mapping(value)
+    if entry.get("role") in ("system", "developer"):
+        return spell_system(value)
+    is_result = text(entry.get("type")).endswith("_output")
+    return spell("tool_results" if is_result else "history", value, TURN_TOKENS)
+
+
+def _answer_format(value: Any) -> Spelled:
+    return spell_schema(mapping(mapping(value).get("format")).get("schema"))
+
+
+def prompt(body: Body, model: str) -> Prompt:
+    parts = parts_of(spell_schema, body.fields.get("tools"))
+    parts += parts_of(_answer_format, body.fields.get("text"))
+    parts += parts_of(spell_system, body.fields.get("instructions"))
+    return Prompt(parts + parts_of(_input_item, *body.elements("input")), _REPLY_TOKENS)
+
+
+class ResponsesReading(Reading):
+    _usage: Usage | None = None
+
+    def fold(self, document: Fields) -> Event:
+        kind = text(document.get("type"))
+        if kind.endswith(".delta"):
+            if "audio" not in kind:
+                self._saw(document.get("delta"))
+        elif kind == "error":
+            self._failed(document.get("error") or {"code": document.get("code")})
+        elif not kind.startswith("response."):
+            self._response(document)
+        elif response := mapping(document.get("response")):
+            self._response(response)
+        if kind in _CLOSING:
+            self.finished, self.pending = True, False
+            return Event.CLOSING
+        return Event.ORDINARY
+
+    def _response(self, response: Fields) -> None:
+        get = response.get
+        self.id = name(get("id")) or self.id
+        self.model = name(get("model")) or self.model
+        self.pending = get("background") is True and get("status") in ("queued", "in_progress")
+        if error := get("error"):
+            self._failed(error)
+        usage, output = get("usage"), mappings(get("output"))
+        if has_counts(usage) and get("status") not in ("queued", "in_progress"):
+            items = [usage_item(usage)]
+            items += self._tool_fees(items[0], output, response)
+            self._usage = Usage(items, service_tier(get("service_tier")), stated_usd(usage))
+        elif not self.pieces:
+            for piece in spell("history", output).texts:
+                self._saw(piece)
+
+    def _tool_fees(self, main: Item, output: list[dict[str, Any]], response: Fields) -> list[Item]:
+        """Add the tools' calls to the main item, and return the image model's own item."""
+        searches = file_searches = 0
+        for entry in output:
+            match entry.get("type"):
+                case "web_search_call":  # opening a page, or finding in one, is free
+                    searches += mapping(entry.get("action")).get("type", "search") == "search"
+                case "file_search_call":
+                    file_searches += 1
+                case "code_interpreter_call" if container := name(entry.get("container_id")):
+                    self.containers.add(container)
+        tools = mapping(response.get("tool_usage"))
+        if "web_search" in tools:
+            searches = count(mapping(tools["web_search"]).get("num_requests"))
+        main.counts |= item(web_searches=searches, storage_searches=file_searches).counts
+        images = mapping(tools.get("image_gen"))
+        if not count(images.get("output_tokens")):
+            return []
+        chosen = [t for t in mappings(response.get("tools")) if t.get("type") == "image_generation"]
+        model = name(chosen[0].get("model")) if chosen else ""
+        return [usage_item(images, model or _DEFAULT_IMAGE_MODEL)]
+
+    def usage(self) -> Usage | None:
+        return self._usage
+
+
+RESPONSES = Dialect("responses", ask, prompt, ResponsesReading, "responses")

@@ -1,0 +1,39 @@
+"""The proxy's own answers of failure. Each code has one status and one outcome."""
+
+from analytics.record import Outcome
+
+_CODES: dict[str, tuple[int, Outcome]] = {
+    "invalid_request": (400, "refused"),
+    "invalid_key": (401, "refused"),
+    "not_allowed": (403, "refused"),
+    "not_found": (404, "refused"),
+    "method_not_allowed": (405, "refused"),
+    "request_timeout": (408, "disconnected"),
+    "too_large": (413, "refused"),
+    "websocket_unsupported": (426, "refused"),
+    "caller_gone": (499, "disconnected"),
+    "internal_error": (500, "interrupted"),
+    "upstream_unreachable": (502, "upstream_error"),
+    "ledger_unavailable": (503, "refused"),
+    "store_unavailable": (503, "refused"),
+    "overloaded": (503, "refused"),
+    "shutting_down": (503, "interrupted"),
+    "upstream_timeout": (504, "upstream_error"),
+    "proxy_loop": (508, "refused"),
+}
+
+
+class Failure(Exception):
+    """Its message is shown to the caller, and says what to do. Only its code is stored."""
+
+    def __init__(self, code: str, message: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.status, self.outcome = _CODES[code]
+        self.headers = {"x-meterhouse-error": code, **(headers or {})}
+        if self.status == 503:
+            self.headers.setdefault("Retry-After", "1")
+
+
+def caller_gone() -> Failure:
+    return Failure("caller_gone", "The caller hung up.")

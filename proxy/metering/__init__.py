@@ -1,0 +1,6 @@
+"""Token counts and prices.
+
+`counting` counts a prompt before it is sent. `pricing` turns an answer's usage into money: it finds
+each item's *rate card* in the configuration or in the *price list*. A *gap* is something that was
+billed, but for which no exact rate is known.
+"""

@@ -1,0 +1,130 @@
+"""The genai-prices list, what providers bill beyond it, and its opt-in refresh."""
+
+import asyncio
+import logging
+import re
+from datetime import UTC, datetime
+from decimal import Decimal
+from importlib.metadata import version
+
+from genai_prices import UpdatePrices
+from genai_prices.data_snapshot import DataSnapshot, find_provider_by_id, get_snapshot
+from genai_prices.types import ModelInfo, Provider
+
+from proxy.config.settings import PriceListSettings
+from proxy.metering.rates import Rate, RateCard, scaled
+from proxy.problem import Problem
+from proxy.threads import in_daemon_thread
+
+log = logging.getLogger("meterhouse")
+
+_USUAL_TIER_FACTORS = {"batch": Decimal("0.5"), "flex": Decimal("0.5"), "priority": Decimal("1.8")}
+"""For a tier that the list lacks for a model. The result is marked as a gap."""
+_RESIDENCY_FACTOR = Decimal("1.1")
+_OPENAI_RESIDENCY_MODELS = re.compile(r"gpt-(?:5\.[4-9]|[6-9])")
+_TWELVE_HOUR_WRITE_FACTOR = Decimal("2.5")
+_CONTAINERS_KCOUNT = Decimal(30)
+_AUDIO = ("input_audio_tokens", "output_audio_tokens")
+_RETRY_S = 300
+
+
+class PriceList:
+    def __init__(self) -> None:
+        self.version = f"genai-prices {version('genai-prices')}"
+        self._snapshot: DataSnapshot = get_snapshot()
+
+    @property
+    def provider_ids(self) -> list[str]:
+        return [provider.id for provider in self._snapshot.providers]
+
+    def provider_named(self, name: str) -> str | None:
+        provider = find_provider_by_id(self._snapshot.providers, name)
+        return provider.id if provider else None
+
+    def provider_at(self, url: str) -> str | None:
+        providers = self._snapshot.providers
+        return next((p.id for p in providers if re.match(p.api_pattern, url)), None)
+
+    def find(self, provider_id: str, model: str) -> tuple[Provider, ModelInfo] | None:
+        providers = self._snapshot.providers
+        provider = next((p for p in providers if p.id == provider_id), None)
+        listed = provider and provider.find_model(
+            model.removeprefix("models/"), all_providers=providers
+        )
+        return (provider, listed) if provider and listed else None
+
+    def card(
+        self, provider_id: str, model: str, tier: dict[str, str], time: datetime
+    ) -> RateCard | None:
+        if not (found := self.find(provider_id, model)):
+            return None
+        provider, listed = found
+        rates, gaps = _rates_at_tier(provider, listed, tier, time)
+        if not rates and not _is_free(provider, listed):
+            return None
+        if tier.get("inference_geo") == "us" or (
+            "region" in tier and _OPENAI_RESIDENCY_MODELS.match(listed.id)
+        ):
+            rates = _scale_tokens(rates, _RESIDENCY_FACTOR)
+        if provider.id not in ("openai", "azure") or not rates:
+            return RateCard(rates, gaps)
+        rates.setdefault("containers_kcount", _CONTAINERS_KCOUNT)
+        if "cache_write_mtok" in rates:
+            twelve_hours = scaled(rates["input_mtok"], _TWELVE_HOUR_WRITE_FACTOR)
+            rates.setdefault("cache_write_12h_mtok", twelve_hours)
+        if "-search-" in listed.id:  # it bills a fee for each call, and reports no count
+            gaps += ("web_searches",)
+        is_speech = listed.id.endswith("-tts")
+        return RateCard(rates, gaps, () if is_speech else _AUDIO)
+
+    async def refresh(self, settings: PriceListSettings) -> None:
+        source = UpdatePrices(url=settings.url) if settings.url else UpdatePrices()
+        try:
+            snapshot = await in_daemon_thread(source.fetch)
+        except Exception as error:  # anything from its HTTP client, or from checking the list
+            cause = (str(error) or type(error).__name__).splitlines()[0][:200]
+            raise Problem(f"the price list could not be fetched: {cause}") from None
+        if snapshot is None or not snapshot.providers:
+            raise Problem("the price list that was fetched is empty")
+        self._snapshot = snapshot
+        self.version = f"fetched {datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+    async def keep_fresh(self, settings: PriceListSettings) -> None:
+        while True:
+            wait_s = settings.interval_hours * 3600
+            try:
+                await self.refresh(settings)
+            except Problem as error:
+                log.warning("Keeping the prices of %s: %s", self.version, error)
+                wait_s = min(wait_s, _RETRY_S)
+            await asyncio.sleep(wait_s)
+
+
+def _rates_at_tier(
+    provider: Provider, listed: ModelInfo, tier: dict[str, str], time: datetime
+) -> tuple[dict[str, Rate], tuple[str, ...]]:
+    # A reseller's entry borrows the maker's standard rates, but not its tiers.
+    is_own = any(listed is model for model in provider.models)
+    known = {
+        condition
+        for variant in (is_own and listed.price_variants) or ()
+        if variant.constraint is None or variant.constraint.active(time)
+        for condition in variant.when.items()
+    }
+    context = {k: v for k, v in tier.items() if k in ("service_tier", "processing", "speed")}
+    prices = listed.get_prices(time, {k: v for k, v in context.items() if (k, v) in known})
+    rates = {name: rate for name, rate in vars(prices).items() if rate is not None}
+    unknown = [(k, v) for k, v in context.items() if (k, v) not in known]
+    for _, value in unknown:
+        if (provider.id, value) != ("anthropic", "priority"):  # which is capacity paid in advance
+            rates = _scale_tokens(rates, _USUAL_TIER_FACTORS.get(value, Decimal(1)))
+    return rates, tuple(f"{k}={v}" for k, v in unknown)
+
+
+def _scale_tokens(rates: dict[str, Rate], factor: Decimal) -> dict[str, Rate]:
+    return {k: scaled(rate, factor) if k.endswith("_mtok") else rate for k, rate in rates.items()}
+
+
+def _is_free(provider: Provider, listed: ModelInfo) -> bool:
+    """The list gives no rates both for what is free and for what it doesn't know."""
+    return listed.id.endswith(":free") or "moderation" in listed.id or provider.id == "google"

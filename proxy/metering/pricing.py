@@ -1,0 +1,145 @@
+"""What usage costs: as the provider states it, else at a configured price, else by the list."""
+
+import difflib
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from analytics.money import to_nanos
+from analytics.record import CostSource
+from proxy.config.problems import ConfigError
+from proxy.config.settings import PriceSettings, UpstreamSettings
+from proxy.dialects.facts import Usage
+from proxy.metering.price_list import PriceList
+from proxy.metering.rates import RateCard
+
+_SLOT_S = 900
+"""Listed prices change on the quarter hour at most, so rates are looked up once in each."""
+_DATE_SUFFIX = re.compile(r"[-@](?:\d{4}-\d\d-\d\d|\d{8})\Z")
+_REGIONAL_OPENAI = re.compile(r"([a-z]{2})\.api\.openai\.com")
+
+
+@dataclass(frozen=True, eq=False)
+class Account:
+    """The terms on which one upstream is billed."""
+
+    name: str
+    provider: str
+    multiplier: Decimal
+    deployments: dict[str, str]
+    region: str
+
+
+class Price(NamedTuple):
+    nanos: int | None
+    list_nanos: int | None
+    source: CostSource
+    gaps: list[str]
+
+
+FREE = Price(0, 0, "free", [])
+UNPRICED = Price(None, None, "unpriced", [])
+
+
+class Pricer:
+    def __init__(self, price_list: PriceList, prices: dict[str, PriceSettings]) -> None:
+        self.price_list = price_list
+        self._custom = {name.lower(): table for name, table in prices.items() if table.rates}
+        self._globs = sorted((name for name in self._custom if "*" in name), key=len, reverse=True)
+        self._card = lru_cache(maxsize=4096)(self._find_card)
+
+    def account(self, name: str, settings: UpstreamSettings) -> Account:
+        listed, url = self.price_list, settings.base_url
+        regional = _REGIONAL_OPENAI.fullmatch(urlsplit(url).hostname or "")
+        if settings.provider is None:
+            by_api = "azure" if settings.api == "azure" else None
+            by_host = "openai" if regional else listed.provider_at(url)
+            provider = by_host or by_api or listed.provider_named(name) or ""
+        elif not (provider := listed.provider_named(settings.provider) or ""):
+            near = difflib.get_close_matches(settings.provider.lower(), listed.provider_ids, n=1)
+            hint = f"did you mean {near[0]}?" if near else "leave it out, and use [prices]"
+            raise ConfigError(
+                f"upstreams.{name}.provider: the price list has no {settings.provider!r}: {hint}"
+            )
+        region = regional[1] if regional else ""
+        return Account(name, provider, settings.price_multiplier, settings.deployments, region)
+
+    def price(
+        self, account: Account, asked: str, answered: str, usage: Usage, time: datetime
+    ) -> Price:
+        """Round once, after summing the items and applying the account's discount."""
+        if usage.stated_usd is not None:
+            stated = to_nanos(usage.stated_usd)
+            return Price(stated, stated, "provider", [])
+        if not usage.items:
+            return FREE
+        tier = tuple(usage.tier.items())
+        slot = int(time.timestamp()) // _SLOT_S
+        total, sources, gaps = Decimal(0), [], []
+        for item in usage.items:
+            is_main = item.model in ("", answered)
+            names = (asked, answered or asked) if is_main else (item.model, item.model)
+            card, source = self._card(account, *names, tier, slot, self.price_list.version)
+            cost = card.cost(item.counts) if card else None
+            if card is None or cost is None:
+                gaps.append(f"model={names[1]}")
+            else:
+                total += cost
+                sources.append(source)
+                gaps += card.gaps(item.counts)
+        if not sources:
+            return UNPRICED
+        listed = to_nanos(total)
+        paid = listed if account.multiplier == 1 else to_nanos(total * account.multiplier)
+        return Price(paid, listed, sources[0], gaps)
+
+    def _find_card(
+        self,
+        account: Account,
+        asked: str,
+        answered: str,
+        tier: tuple[tuple[str, str], ...],
+        slot: int,
+        version: str,
+    ) -> tuple[RateCard | None, CostSource]:
+        """`version` is here so that a refreshed list misses the cache."""
+        deployed = account.deployments.get(asked, asked)
+        answered = deployed if answered == asked else answered
+        listing = self.price_list.find(account.provider, answered)
+        asked_listing = self.price_list.find(account.provider, deployed)
+        names = [answered, _DATE_SUFFIX.sub("", answered)]
+        if not (listing and asked_listing) or listing[1] is asked_listing[1]:
+            names += [asked, deployed]
+        context = dict(tier) | ({"region": account.region} if account.region else {})
+        time = datetime.fromtimestamp(slot * _SLOT_S, UTC)
+        listed_as = deployed if not listing and asked in account.deployments else answered
+        card = self.price_list.card(account.provider, listed_as, context, time)
+        custom = self._configured(account.name, names)
+        return (_custom_card(custom, card), "custom") if custom else (card, "price_list")
+
+    def _configured(self, upstream: str, models: list[str]) -> PriceSettings | None:
+        names = [name.lower() for model in models for name in (f"{upstream}/{model}", model)]
+        exact = (name for name in names if name in self._custom)
+        matched = (glob for glob in self._globs for name in names if fnmatchcase(name, glob))
+        found = next(exact, None) or next(matched, None)
+        return self._custom[found] if found else None
+
+
+def _custom_card(custom: PriceSettings, listed: RateCard | None) -> RateCard:
+    """Configured token rates replace all of the list's. Its fees for tools stay."""
+    kept = {
+        name: rate
+        for name, rate in (listed.rates if listed else {}).items()
+        if name.endswith("_kcount") or (custom.input_mtok is None and name.endswith("_mtok"))
+    }
+    rates = kept | custom.rates
+    if "cache_write_1h_mtok" not in rates and custom.cache_write_mtok is not None:
+        rates["cache_write_1h_mtok"] = rates["input_mtok"]
+    if "input_audio_mtok" in custom.rates and "cache_read_mtok" in rates:
+        rates["cache_audio_read_mtok"] = rates["cache_read_mtok"]
+    return RateCard(rates)

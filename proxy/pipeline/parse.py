@@ -1,0 +1,96 @@
+"""What is asked: the endpoint, and the few fields of the body that matter. The bytes are kept."""
+
+import asyncio
+from time import monotonic
+from urllib.parse import unquote
+
+from aiohttp import HttpVersion11
+from aiohttp.http import HttpProcessingError
+from aiohttp.web import RequestPayloadError
+
+from proxy.dialects.body import Body
+from proxy.dialects.endpoints import Billing, classify
+from proxy.dialects.facts import Ask
+from proxy.failures import Failure, caller_gone
+from proxy.pipeline.claims import read_claims
+from proxy.pipeline.context import Context
+from proxy.pipeline.decoding import decode
+from proxy.upstreams.addressing import address
+
+_INLINE_BYTES = 2**20
+
+
+async def parse(ctx: Context) -> None:
+    ctx.enter("parse")
+    request, caller = ctx.request, ctx.caller
+    try:
+        ctx.address = address(request.raw_path, request.headers, ctx.services.upstreams)
+    except Failure:
+        ctx.endpoint = classify(request.method, request.path)
+        raise
+    endpoint = ctx.endpoint = classify(request.method, unquote(ctx.address.path))
+    read_claims(caller, request.headers)
+    if request.headers.get("upgrade", "").lower() == "websocket":
+        raise Failure("websocket_unsupported", "Meterhouse can't meter a WebSocket. Use HTTP.")
+
+    if not _is_upload(ctx):
+        await _read_body(ctx)
+    ask = ctx.ask = endpoint.dialect.ask(ctx.body) if ctx.body else Ask()
+    ask.model = endpoint.model or ask.model
+    ask.stream = ask.stream or endpoint.stream or "stream=true" in ctx.address.query
+    caller.user = caller.user or ask.user
+    caller.session = caller.session or ask.session
+
+
+def _is_upload(ctx: Context) -> bool:
+    if ctx.endpoint.billing is Billing.INFERENCE or not ctx.request.body_exists:
+        return False
+    is_json = ctx.request.headers.get("content-type", "").lower().startswith("application/json")
+    return not is_json or ctx.address.path.startswith("/upload/")
+
+
+async def _read_body(ctx: Context) -> None:
+    request, limit = ctx.request, ctx.services.settings.max_body_mb * 2**20
+    if (request.content_length or 0) > limit:
+        raise _too_large(ctx)
+    invite_body(ctx)
+    chunks, size = [], 0
+    while not request.content.at_eof():
+        chunks.append(await next_chunk(ctx))
+        size += len(chunks[-1])
+        if size > limit:
+            raise _too_large(ctx)
+    data = ctx.data = b"".join(chunks)
+    decoded: bytes | None = data
+    if codings := request.headers.get("content-encoding"):
+        decoded = await asyncio.to_thread(decode, data, codings, limit)
+    ctx.size = len(decoded or data)
+    if ctx.size > limit:
+        raise _too_large(ctx)
+    if decoded and ctx.size > _INLINE_BYTES:
+        ctx.body = await asyncio.to_thread(Body.parse, decoded)
+    elif decoded:
+        ctx.body = Body.parse(decoded)
+
+
+def invite_body(ctx: Context) -> None:
+    request = ctx.request
+    expects = request.headers.get("expect", "").lower() == "100-continue"
+    if expects and request.version == HttpVersion11 and request.transport:
+        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+
+async def next_chunk(ctx: Context) -> bytes:
+    try:
+        chunk = await ctx.request.content.readany()
+    except OSError:
+        raise caller_gone() from None
+    except (HttpProcessingError, RequestPayloadError):
+        raise Failure("invalid_request", "The request's body is not valid HTTP.") from None
+    ctx.heard = monotonic()
+    return chunk
+
+
+def _too_large(ctx: Context) -> Failure:
+    limit = ctx.services.settings.max_body_mb
+    return Failure("too_large", f"The body is over {limit} MB, which is Meterhouse's max_body_mb.")

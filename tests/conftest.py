@@ -1,0 +1,127 @@
+import itertools
+
+import pytest
+from hypothesis import settings
+
+from tests.harness import answers
+from tests.harness.clickhouse import ClickHouse
+from tests.harness.process import Proxy
+from tests.harness.provider import Provider
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+SHARED_CONFIG = """
+max_body_mb = 2
+
+[upstreams.groq]
+base_url = "PROVIDER/openai/v1"
+
+[upstreams.mistral]
+base_url = "PROVIDER/v1"
+include_usage = false
+
+[upstreams.east]
+api = "azure"
+base_url = "PROVIDER"
+deployments = { prod-chat = "gpt-4o" }
+
+[upstreams.company]
+base_url = "PROVIDER/v1"
+provider = "openai"
+api_key = "sk-stored"
+price_multiplier = 0.9
+allow_paths = ["/v1/vector_stores*"]
+
+[upstreams.impatient]
+base_url = "PROVIDER/v1"
+provider = "openai"
+timeout_s = 0.5
+
+[prices.acme-large]
+input_mtok = 2.0
+output_mtok = 8.0
+cache_read_mtok = 0.5
+
+# Gemini's listed prices are due to change, and these tests run on any date.
+[prices."gemini/gemini-3-flash-preview"]
+input_mtok = 0.5
+output_mtok = 3
+"""
+_numbers = itertools.count(1)
+
+
+@pytest.fixture(scope="session")
+def _provider():
+    with Provider() as provider:
+        yield provider
+
+
+@pytest.fixture
+def provider(_provider):
+    _provider.reset()
+    return _provider
+
+
+@pytest.fixture(scope="session")
+def _proxy(_provider, tmp_path_factory):
+    proxy = Proxy(tmp_path_factory.mktemp("proxy"), _provider.url, SHARED_CONFIG)
+    try:
+        yield proxy.start()
+        assert proxy.stop() == 0
+    finally:
+        proxy.kill()
+
+
+@pytest.fixture
+def proxy(_proxy, provider):
+    """One running proxy, for all the tests that neither stop it nor need their own settings."""
+    before = len(_proxy.log)
+    yield _proxy
+    assert _proxy.log[before:] == ""
+
+
+@pytest.fixture
+def new_proxy(provider, tmp_path):
+    """Makes proxies that are not started yet, each in a folder of its own."""
+    made = []
+
+    def make(config="", **more):
+        folder = tmp_path / f"proxy{len(made)}"
+        folder.mkdir()
+        made.append(Proxy(folder, provider.url, config, **more))
+        return made[-1]
+
+    yield make
+    for proxy in made:
+        proxy.kill()
+        assert proxy.process is None or "Traceback" not in proxy.log, proxy.log
+
+
+@pytest.fixture(scope="session")
+def _clickhouse(tmp_path_factory):
+    server = ClickHouse(tmp_path_factory.mktemp("clickhouse"))
+    yield server
+    server.kill()
+
+
+@pytest.fixture
+def clickhouse(_clickhouse):
+    is_running = _clickhouse.process and _clickhouse.process.poll() is None
+    return _clickhouse if is_running else _clickhouse.start()
+
+
+@pytest.fixture
+def unique():
+    """A name that no other test has, for a session or a database."""
+    return f"test{next(_numbers)}"
+
+
+@pytest.fixture(params=answers.DIALECTS, ids=lambda dialect: dialect.name)
+def dialect(request):
+    return request.param
+
+
+@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
+def stream(request):
+    return request.param

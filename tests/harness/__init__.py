@@ -1,0 +1,1 @@
+"""What the tests run the proxy against: a fake provider, and real processes of everything else."""

@@ -1,0 +1,176 @@
+"""Made-up requests and answers in each dialect, with the usage that a test asks for."""
+
+import itertools
+import json
+from dataclasses import dataclass
+
+_ids = itertools.count(1)
+WORDS = ("Hello", " there", ",", " how", " are", " you", "?")
+
+
+def encode(document):
+    return json.dumps(document, separators=(",", ":")).encode()
+
+
+def event(document, name=None, end=b"\n"):
+    head = b"event: %s%s" % (name.encode(), end) if name else b""
+    return head + b"data: " + encode(document) + end + end
+
+
+def typed(kind, **fields):
+    return event({"type": kind, **fields}, kind)
+
+
+def chat_usage(tokens):
+    return {"prompt_tokens": tokens[0], "completion_tokens": tokens[1], "total_tokens": sum(tokens)}
+
+
+def chat(model="gpt-4o", tokens=(1000, 100), words=WORDS, tool=None, **more):
+    message = {"role": "assistant", "content": None if tool else "".join(words)}
+    if tool:
+        function = {"name": tool, "arguments": "".join(words)}
+        message["tool_calls"] = [{"id": "call_1", "type": "function", "function": function}]
+    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if tool else "stop"}
+    head = {"id": f"chatcmpl-{next(_ids)}", "object": "chat.completion", "created": 1}
+    return {**head, "model": model, "choices": [choice], "usage": chat_usage(tokens), **more}
+
+
+def chat_stream(model="gpt-4o", tokens=(1000, 100), words=WORDS, tool=None, usage=True, **more):
+    head = {"id": f"chatcmpl-{next(_ids)}", "object": "chat.completion.chunk", "created": 1}
+    head |= {"model": model, **more}
+
+    def chunk(delta, finish=None):
+        return event({**head, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
+
+    def call(**fields):
+        return {"tool_calls": [{"index": 0, **fields}]}
+
+    first = call(id="call_1", type="function", function={"name": tool}) if tool else {"content": ""}
+    pieces = [call(function={"arguments": w}) if tool else {"content": w} for w in words]
+    events = [chunk({"role": "assistant", **first}), *map(chunk, pieces)]
+    events.append(chunk({}, "tool_calls" if tool else "stop"))
+    if usage:
+        counts = chat_usage(tokens) if usage is True else usage
+        events.append(event({**head, "choices": [], "usage": counts}))
+    return [*events, b"data: [DONE]\n\n"]
+
+
+def response(model="gpt-4o", tokens=(1000, 100), words=WORDS, tool=None, **more):
+    text = {"type": "output_text", "text": "".join(words), "annotations": []}
+    item = {"type": "message", "id": "msg_1", "role": "assistant", "content": [text]}
+    if tool:
+        item = {"type": "function_call", "id": "fc_1", "call_id": "call_1", "name": tool}
+        item["arguments"] = "".join(words)
+    usage = {"input_tokens": tokens[0], "output_tokens": tokens[1], "total_tokens": sum(tokens)}
+    head = {"id": f"resp_{next(_ids)}", "object": "response", "created_at": 1, "model": model}
+    output = [item | {"status": "completed"}]
+    return {**head, "status": "completed", "output": output, "usage": usage, **more}
+
+
+def response_stream(model="gpt-4o", tokens=(1000, 100), words=WORDS, tool=None, **more):
+    done = response(model, tokens, words, tool, **more)
+    item = done["output"][0]
+    place = {"output_index": 0, "item_id": item["id"]}
+    begun = done | {"status": "in_progress", "output": [], "usage": None}
+    empty = item | ({"arguments": ""} if tool else {"content": []})
+    events = [
+        typed("response.created", response=begun),
+        typed("response.output_item.added", output_index=0, item=empty),
+    ]
+    kind = "response.function_call_arguments.delta"
+    if not tool:
+        kind, place["content_index"] = "response.output_text.delta", 0
+        part = item["content"][0] | {"text": ""}
+        events.append(typed("response.content_part.added", **place, part=part))
+    events += [typed(kind, **place, delta=word, logprobs=[]) for word in words]
+    return [*events, typed("response.completed", response=done)]
+
+
+def message(model="claude-haiku-4-5", tokens=(1000, 100), words=WORDS, tool=None, **more):
+    block = {"type": "text", "text": "".join(words)}
+    if tool:
+        block = {"type": "tool_use", "id": "toolu_1", "name": tool}
+        block["input"] = json.loads("".join(words))
+    head = {"id": f"msg_{next(_ids)}", "type": "message", "role": "assistant", "model": model}
+    usage = {"input_tokens": tokens[0], "output_tokens": tokens[1]}
+    stop = "tool_use" if tool else "end_turn"
+    return {**head, "content": [block], "stop_reason": stop, "usage": usage, **more}
+
+
+def message_stream(model="claude-haiku-4-5", tokens=(1000, 100), words=WORDS, tool=None, **more):
+    done = message(model, tokens, words, tool, **more)
+    first_usage = done["usage"] | {"output_tokens": 1}
+    begun = done | {"content": [], "stop_reason": None, "usage": first_usage}
+    block = done["content"][0] | ({"input": {}} if tool else {"text": ""})
+    kind, field = ("input_json_delta", "partial_json") if tool else ("text_delta", "text")
+    last_usage = {"input_tokens": None, "output_tokens": done["usage"]["output_tokens"]}
+    return [
+        typed("message_start", message=begun),
+        typed("content_block_start", index=0, content_block=block),
+        typed("ping"),
+        *(typed("content_block_delta", index=0, delta={"type": kind, field: w}) for w in words),
+        typed("content_block_stop", index=0),
+        typed("message_delta", delta={"stop_reason": done["stop_reason"]}, usage=last_usage),
+        typed("message_stop"),
+    ]
+
+
+def gemini(model="gemini-3-flash-preview", tokens=(1000, 100), words=WORDS, tool=None, **more):
+    text = "".join(words)
+    part = {"functionCall": {"name": tool, "args": json.loads(text)}} if tool else {"text": text}
+    candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
+    usage = {"promptTokenCount": tokens[0], "candidatesTokenCount": tokens[1]}
+    head = {"modelVersion": model, "responseId": f"g{next(_ids)}"}
+    return {"candidates": [candidate], "usageMetadata": usage, **head, **more}
+
+
+def gemini_documents(model="gemini-3-flash-preview", tokens=(1000, 100), words=WORDS, **more):
+    pieces = [words] if more.get("tool") else [[word] for word in words]
+    documents = [gemini(model, tokens, piece, **more) for piece in pieces]
+    for document in documents[:-1]:
+        del document["candidates"][0]["finishReason"]
+        document["usageMetadata"] = {"promptTokenCount": tokens[0]}
+    return documents
+
+
+def gemini_stream(*given, **more):
+    return [event(document, end=b"\r\n") for document in gemini_documents(*given, **more)]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """One dialect, for tests that run on all four. `usd` is what the default usage costs."""
+
+    name: str
+    upstream: str
+    model: str
+    usd: str
+    whole: object
+    stream: object
+
+    def request(self, stream=False, text="Say hello.", model=None, **more):
+        """A path and a body."""
+        model, turns = model or self.model, [{"role": "user", "content": text}]
+        if self.name == "gemini":
+            verb = "streamGenerateContent?alt=sse" if stream else "generateContent"
+            contents = [{"role": "user", "parts": [{"text": text}]}]
+            return f"/v1beta/models/{model}:{verb}", {"contents": contents, **more}
+        path, body = {
+            "chat": ("/v1/chat/completions", {"messages": turns}),
+            "responses": ("/v1/responses", {"input": turns}),
+            "messages": ("/v1/messages", {"max_tokens": 1024, "messages": turns}),
+        }[self.name]
+        if stream:
+            body["stream"] = True
+            if self.name == "chat":
+                body["stream_options"] = {"include_usage": True}
+        return path, {"model": model, **body, **more}
+
+
+CHAT = Dialect("chat", "openai", "gpt-4o", "0.003500000", chat, chat_stream)
+RESPONSES = Dialect("responses", "openai", "gpt-4o", "0.003500000", response, response_stream)
+MESSAGES = Dialect(
+    "messages", "anthropic", "claude-haiku-4-5", "0.001500000", message, message_stream
+)
+GEMINI = Dialect("gemini", "gemini", "gemini-3-flash-preview", "0.000800000", gemini, gemini_stream)
+DIALECTS = (CHAT, RESPONSES, MESSAGES, GEMINI)
