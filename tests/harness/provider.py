@@ -91,7 +91,7 @@ class Provider:
         return self
 
     def __exit__(self, *_):
-        self._call(self._runner.cleanup())
+        self._call(self._stop())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
@@ -105,6 +105,13 @@ class Provider:
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=tls, backlog=1024).start()
         return self._runner.addresses[0][1]
+
+    async def _stop(self):
+        for connection in self._runner.server.connections:
+            if connection.transport:
+                connection.transport.abort()
+        await self._runner.cleanup()
+        await asyncio.sleep(0.01)
 
     async def _handle(self, request):
         seen = Seen(request.method, request.raw_path, request.headers, b"")

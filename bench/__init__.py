@@ -1,0 +1,4 @@
+"""Meterhouse's overhead, as ratios to a bare relay. Run it with `scripts/bench`.
+
+Everything runs on loopback: a fake *provider*, the *gateways* under test, and the *load*.
+"""

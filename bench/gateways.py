@@ -1,0 +1,104 @@
+"""The processes under test, and the CPU that they use."""
+
+import contextlib
+import json
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+_ROOT = Path(__file__).parents[1]
+_WAIT_S = 120
+_fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+
+
+@dataclass
+class Gateway:
+    name: str
+    port: int
+    process: psutil.Process
+
+    def cpu_s(self) -> float:
+        """User and system time, of every thread and every child."""
+        times = [each.cpu_times() for each in (self.process, *self.process.children(True))]
+        return sum(each.user + each.system for each in times)
+
+    def memory_mib(self) -> float:
+        family = (self.process, *self.process.children(True))
+        return sum(each.memory_info().rss for each in family) / 2**20
+
+    def finish(self) -> None:
+        """Wait for the work that follows the answers."""
+
+
+class Meterhouse(Gateway):
+    def finish(self) -> None:
+        deadline = time.monotonic() + _WAIT_S
+        while time.monotonic() < deadline:
+            with _fetch(f"http://127.0.0.1:{self.port}/meterhouse/ready") as answer:
+                parts = json.load(answer)["parts"]
+            if parts["ledger"]["backlog"] == parts["proxy"]["in_flight"] == 0:
+                return
+            time.sleep(0.1)
+        raise TimeoutError("the records did not reach ClickHouse")
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+@contextlib.contextmanager
+def _running(port: int, *command: str | Path) -> Iterator[psutil.Process]:
+    with subprocess.Popen(command, cwd=_ROOT, stdout=subprocess.DEVNULL) as process:
+        try:
+            deadline = time.monotonic() + _WAIT_S
+            while not _is_listening(port):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise RuntimeError(f"{command[0]} did not start")
+                time.sleep(0.05)
+            yield psutil.Process(process.pid)
+        finally:
+            process.terminate()
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextlib.contextmanager
+def provider() -> Iterator[Gateway]:
+    port = _free_port()
+    with _running(port, sys.executable, "-m", "bench.provider", str(port)) as process:
+        yield Gateway("direct", port, process)
+
+
+@contextlib.contextmanager
+def floor(upstream: str) -> Iterator[Gateway]:
+    port = _free_port()
+    with _running(port, sys.executable, "-m", "bench.floor", str(port), upstream) as process:
+        yield Gateway("floor", port, process)
+
+
+@contextlib.contextmanager
+def meterhouse(upstream: str, folder: Path) -> Iterator[Gateway]:
+    port, config = _free_port(), folder / "meterhouse.toml"
+    config.write_text(f"""
+        listen = "127.0.0.1:{port}"
+        data_dir = "data"
+        upstreams.openai.base_url = "{upstream}/v1"
+        upstreams.anthropic.base_url = "{upstream}"
+        upstreams.gemini.base_url = "{upstream}"
+    """)
+    program = Path(sys.executable).with_name("meterhouse")
+    with _running(port, program, "serve", "--config", config) as process:
+        gateway = Meterhouse("meterhouse", port, process)
+        gateway.finish()
+        yield gateway

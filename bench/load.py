@@ -1,0 +1,60 @@
+"""Chat requests as an SDK sends them. No prompt is ever repeated, so no cache is flattered."""
+
+import asyncio
+import json
+import random
+from collections.abc import Iterator
+
+import aiohttp
+import uvloop
+
+_HEADERS = {
+    "Authorization": "Bearer sk-bench-0123456789abcdef0123456789abcdef",
+    "Content-Type": "application/json",
+    "Accept": "application/json",
+    "User-Agent": "OpenAI/Python 3.76.1",
+    "X-Stainless-Lang": "python",
+    "X-Stainless-Package-Version": "3.76.1",
+    "X-Stainless-OS": "Linux",
+    "X-Stainless-Runtime": "CPython",
+    "X-Stainless-Retry-Count": "0",
+}
+_WORDS = """the of and to in is that for it as with was on be by at this have from or one had not but
+what all were when we there can an your which their said if do will each about how up out them then
+invoice customer shipment quarterly summary explain function database latency refund schedule
+translate paragraph contract estimate dashboard migration, please. 2026 $149.99 user_id""".split()  # noqa: SIM905
+_chance = random.Random(1)
+
+
+def prose(size: int) -> str:
+    return " ".join(_chance.choices(_WORDS, k=size // 4))[:size]
+
+
+def small_request(stream: bool = False) -> bytes:
+    """About 1 KB."""
+    turns = [{"role": "system", "content": prose(300)}, {"role": "user", "content": prose(620)}]
+    streaming = {"stream": True} if stream else {}
+    return json.dumps({"model": "gpt-4o", "messages": turns, **streaming}).encode()
+
+
+def send(port: int, bodies: list[bytes], connections: int, chunks: int | None = None) -> None:
+    """Send every body once, and raise unless each gets a whole answer."""
+    uvloop.run(_send(port, iter(bodies), connections, chunks))
+
+
+async def _send(port: int, bodies: Iterator[bytes], connections: int, chunks: int | None) -> None:
+    url = f"http://127.0.0.1:{port}/v1/chat/completions"
+    headers = _HEADERS | ({"x-chunks": str(chunks)} if chunks else {})
+
+    async def caller(session: aiohttp.ClientSession, delay_s: float) -> None:
+        await asyncio.sleep(delay_s)
+        for body in bodies:
+            async with session.post(url, data=body, headers=headers) as answer:
+                data = await answer.read()
+            if answer.status != 200 or (chunks and data.count(b" word") != chunks):
+                raise RuntimeError(f"a bad answer: {answer.status} {data[:200]!r}")
+
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+        # Streams start apart, or their chunks would arrive together and share a wake-up.
+        delays = [0.01 * n / connections for n in range(connections)]
+        await asyncio.gather(*(caller(session, delay) for delay in delays))

@@ -1,0 +1,51 @@
+"""A fake chat provider. The `x-chunks` header asks for a stream of that many, 10 ms apart."""
+
+import asyncio
+import json
+
+from aiohttp import web
+
+from bench.serving import serve
+
+PACE_S = 0.01
+_HEAD = {"id": "chatcmpl-B9MBs8CjcvOU2jLn4n570S5qMJKcT", "created": 1, "model": "gpt-4o-2024-08-06"}
+_USAGE = {
+    "prompt_tokens": 210,
+    "completion_tokens": 60,
+    "total_tokens": 270,
+    "prompt_tokens_details": {"cached_tokens": 0, "audio_tokens": 0},
+    "completion_tokens_details": {"reasoning_tokens": 0, "audio_tokens": 0},
+}
+
+
+def _document(choices: list[object], usage: object) -> bytes:
+    fields = {**_HEAD, "service_tier": "default", "choices": choices, "usage": usage}
+    return json.dumps(fields, separators=(",", ":")).encode()
+
+
+def _chunk(delta: dict[str, str], finish: str | None = None) -> bytes:
+    choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish}
+    return b"data: %s\n\n" % _document([choice], None)
+
+
+_MESSAGE = {"role": "assistant", "content": "Here is a short answer. " * 10}
+_WHOLE = _document([{"index": 0, "message": _MESSAGE, "finish_reason": "stop"}], _USAGE)
+_PIECE = _chunk({"content": " word"})
+_END = _chunk({}, "stop") + b"data: %s\n\ndata: [DONE]\n\n" % _document([], _USAGE)
+
+
+async def handle(request: web.BaseRequest) -> web.StreamResponse:
+    await request.content.read()
+    if "x-chunks" not in request.headers:
+        return web.Response(body=_WHOLE, content_type="application/json")
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    await response.prepare(request)
+    for _ in range(int(request.headers["x-chunks"])):
+        await response.write(_PIECE)
+        await asyncio.sleep(PACE_S)
+    await response.write_eof(_END)
+    return response
+
+
+if __name__ == "__main__":
+    serve(handle)
