@@ -12,8 +12,9 @@ from analytics.writes import Batch, expire, store_batch
 
 log = logging.getLogger("meterhouse")
 
-INTERVAL_S = 1.0
 BATCH_RECORDS = 5000
+_TICK_S = 1.0
+_EAGER_RECORDS = 2000
 _EXPIRY_INTERVAL_S = 3600
 
 
@@ -22,6 +23,9 @@ class SourceError(Exception):
 
 
 class Source(Protocol):
+    def backlog(self) -> int | None:
+        """How many records are waiting, or None if that can't be told."""
+
     async def next_batch(self, limit: int) -> Batch | None:
         """Return the batch that is not yet acknowledged, or else fix and return a new one."""
 
@@ -30,20 +34,26 @@ class Source(Protocol):
 
 
 class Shipper:
-    def __init__(self, source: Source, store: Store, retention_days: int | None = None) -> None:
+    def __init__(
+        self, source: Source, store: Store, interval_s: float, retention_days: int | None
+    ) -> None:
         self.error: str | None = None
         """Why the last try failed, or None if it worked."""
         self._source = source
         self._store = store
+        self._interval_s = interval_s
         self._retention_days = retention_days
         self._expiry_due = 0.0
         self._turn = asyncio.Lock()
 
     async def run(self) -> None:
+        due = 0.0
         while True:
-            await self.try_flush()
+            if time.monotonic() >= due or (self._source.backlog() or 0) >= _EAGER_RECORDS:
+                due = time.monotonic() + self._interval_s
+                await self.try_flush()
             await self._expire()
-            await asyncio.sleep(INTERVAL_S)
+            await asyncio.sleep(_TICK_S)
 
     async def flush(self) -> None:
         """Ship all that the source has now."""

@@ -16,14 +16,14 @@ from analytics.schema import migrate
 
 T = TypeVar("T")
 
-_WRITE_SETTINGS = {
+WRITE_SETTINGS = {
     "async_insert": 0,
     "date_time_input_format": "best_effort",
     "deduplicate_blocks_in_dependent_materialized_views": 1,
     "input_format_parallel_parsing": 0,
     "max_threads": 1,
 }
-_READ_SETTINGS = {
+READ_SETTINGS = {
     "date_time_output_format": "iso",
     "output_format_decimal_trailing_zeros": 1,
     "output_format_json_quote_64bit_integers": 0,
@@ -91,8 +91,8 @@ class Store:
 
     def __init__(self, location: Location) -> None:
         self.location = location
-        self._writer = _Lane(location, _WRITE_SETTINGS)
-        self._reader = _Lane(location, _READ_SETTINGS)
+        self._writer = _Lane(location, WRITE_SETTINGS)
+        self._reader = _Lane(location, READ_SETTINGS)
         self._opened = False
 
     async def open(self) -> None:

@@ -12,7 +12,7 @@ from bench.load import send, small_request
 
 CONNECTIONS = 32
 REQUESTS = 10_000
-SHORT_STREAM, LONG_STREAM = 10, 210
+SHORT_STREAM, LONG_STREAM = 10, 410
 STREAMS = 64
 
 

@@ -17,7 +17,9 @@ def _session() -> aiohttp.ClientSession:
 
 
 async def handle(request: web.BaseRequest) -> web.StreamResponse:
-    headers = {name: value for name, value in request.headers.items() if name.lower() not in _DROPPED}
+    headers = {
+        name: value for name, value in request.headers.items() if name.lower() not in _DROPPED
+    }
     body = await request.content.read()
     async with _session().post(request.raw_path, data=body, headers=headers) as answer:
         headers = {n: value for n, value in answer.headers.items() if n.lower() not in _DROPPED}

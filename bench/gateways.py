@@ -6,16 +6,16 @@ import socket
 import subprocess
 import sys
 import time
-import urllib.request
 from collections.abc import Iterator
 from dataclasses import dataclass
+from http.client import HTTPConnection
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 _ROOT = Path(__file__).parents[1]
 _WAIT_S = 120
-_fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
 
 
 @dataclass
@@ -41,12 +41,17 @@ class Meterhouse(Gateway):
     def finish(self) -> None:
         deadline = time.monotonic() + _WAIT_S
         while time.monotonic() < deadline:
-            with _fetch(f"http://127.0.0.1:{self.port}/meterhouse/ready") as answer:
-                parts = json.load(answer)["parts"]
+            self._get("api/requests/none")  # which ships the journal without waiting for its turn
+            parts = self._get("ready")["parts"]
             if parts["ledger"]["backlog"] == parts["proxy"]["in_flight"] == 0:
                 return
             time.sleep(0.1)
         raise TimeoutError("the records did not reach ClickHouse")
+
+    def _get(self, route: str) -> Any:
+        with contextlib.closing(HTTPConnection("127.0.0.1", self.port)) as connection:
+            connection.request("GET", f"/meterhouse/{route}", headers={"Authorization": "Bearer b"})
+            return json.load(connection.getresponse())
 
 
 def _free_port() -> int:
@@ -93,6 +98,7 @@ def meterhouse(upstream: str, folder: Path) -> Iterator[Gateway]:
     config.write_text(f"""
         listen = "127.0.0.1:{port}"
         data_dir = "data"
+        admin_token = "b"
         upstreams.openai.base_url = "{upstream}/v1"
         upstreams.anthropic.base_url = "{upstream}"
         upstreams.gemini.base_url = "{upstream}"

@@ -19,7 +19,7 @@ _HEADERS = {
     "X-Stainless-Runtime": "CPython",
     "X-Stainless-Retry-Count": "0",
 }
-_WORDS = """the of and to in is that for it as with was on be by at this have from or one had not but
+_WORDS = """the of and to in is that for it as with was on be by at this have from or one had not
 what all were when we there can an your which their said if do will each about how up out them then
 invoice customer shipment quarterly summary explain function database latency refund schedule
 translate paragraph contract estimate dashboard migration, please. 2026 $149.99 user_id""".split()  # noqa: SIM905

@@ -11,7 +11,9 @@ from aiohttp import web
 def serve(handle: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]) -> None:
     async def run() -> None:
         loop, port = asyncio.get_running_loop(), int(sys.argv[1])
-        await loop.create_server(web.Server(handle, access_log=None), "127.0.0.1", port, backlog=4096)
+        await loop.create_server(
+            web.Server(handle, access_log=None), "127.0.0.1", port, backlog=4096
+        )
         await asyncio.Future()
 
     uvloop.run(run())

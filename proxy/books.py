@@ -21,7 +21,10 @@ log = logging.getLogger("meterhouse")
 
 T = TypeVar("T")
 
-_FLUSH_WAIT_S = 1.0
+_FLUSH_WAIT_S = 2.0
+_SERVER_INTERVAL_S = 1.0
+_EMBEDDED_INTERVAL_S = 10.0
+"""The smallest insert costs tens of milliseconds. Only we read this store, and we flush first."""
 
 
 def locate_store(settings: Settings) -> Location:
@@ -37,14 +40,17 @@ class Books:
         self.journal = Journal(self.database)
         self.stored = StoredThings(self.database)
         self.store = Store(locate_store(settings))
-        self.shipper = Shipper(self.journal, self.store, settings.clickhouse.retention_days)
-        self._flushing: asyncio.Task[None] | None = None
+        interval_s = _SERVER_INTERVAL_S if settings.clickhouse.url else _EMBEDDED_INTERVAL_S
+        retention_days = settings.clickhouse.retention_days
+        self.shipper = Shipper(self.journal, self.store, interval_s, retention_days)
+        self._flushes: set[asyncio.Task[None]] = set()
 
     async def ship(self, wait_s: float) -> None:
         """Ship the journal, and go on doing so in the background if that takes too long."""
-        if self._flushing is None or self._flushing.done():
-            self._flushing = asyncio.create_task(self.shipper.try_flush())
-        await asyncio.wait([self._flushing], timeout=wait_s)
+        self._flushes = {flush for flush in self._flushes if not flush.done()}
+        if len(self._flushes) < 2:  # of two, one is yet to start, and will take all there is now
+            self._flushes.add(asyncio.create_task(self.shipper.try_flush()))
+        await asyncio.wait(self._flushes, timeout=wait_s)
 
     async def read(self, job: Callable[[Client], T]) -> T:
         """Read the store, with the latest records in it."""
@@ -52,8 +58,8 @@ class Books:
         return await self.store.read(job)
 
     async def close(self) -> None:
-        if self._flushing:
-            self._flushing.cancel()
+        for flush in self._flushes:
+            flush.cancel()
         await self.store.close()
         self.database.close()
 

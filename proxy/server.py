@@ -104,6 +104,7 @@ async def _run(
     async with _running(chores):
         server = await loop.create_server(http, sock=listener, backlog=BACKLOG)
         gc.freeze()  # the price list and the modules never need collecting
+        gc.set_threshold(20_000)
         on_ready(note.url)
         await stops.get()
         await _drain(traffic, http, settings.drain_s, stops)

@@ -10,7 +10,6 @@ from proxy.admin import api
 from proxy.books import Books
 from proxy.dialects.errors import error_body
 from proxy.failures import Failure
-from proxy.ledger.database import LedgerError
 from proxy.pipeline.traffic import Traffic
 
 PREFIX = "/meterhouse/"
@@ -54,10 +53,7 @@ class Admin:
     def _ready(self) -> web.Response:
         """Anyone may ask, so the body has states and no error texts."""
         books, traffic = self._books, self._traffic
-        try:
-            backlog: int | None = books.journal.backlog()
-        except LedgerError:
-            backlog = None
+        backlog = books.journal.backlog()
         ledger_is_up = backlog is not None and not books.database.error
         ready = ledger_is_up and not traffic.draining
         parts = {

@@ -10,7 +10,7 @@ from typing import Any
 
 import platformdirs
 from pydantic import ValidationError
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from proxy.config.problems import ConfigError, describe, dotted
 from proxy.config.settings import Settings
@@ -81,6 +81,8 @@ def _expand(value: Any, place: tuple[str | int, ...], file: Path) -> Any:
 
 class _FromEnvironment(BaseSettings, Settings):
     """Only its fields are used, to tell pydantic-settings which variables to read."""
+
+    model_config = SettingsConfigDict()
 
 
 def _environment() -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import ipaddress
 import re
 from decimal import Decimal
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import urlsplit
@@ -17,6 +18,7 @@ from pydantic import (
     SecretStr,
     ValidationInfo,
 )
+from pydantic_settings import NoDecode
 
 
 class Table(BaseModel):
@@ -35,6 +37,7 @@ class Listen(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
+@lru_cache(maxsize=64)
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
@@ -106,7 +109,7 @@ def lowered(value: Any) -> Any:
 
 
 _Number = BeforeValidator(_not_boolean)
-Address = Annotated[Listen, PlainValidator(_listen)]
+Address = Annotated[Listen, PlainValidator(_listen), NoDecode]
 Url = Annotated[str, AfterValidator(_url)]
 BaseUrl = Annotated[Url, AfterValidator(_base_url)]
 Secret = Annotated[SecretStr, AfterValidator(_secret)]

@@ -5,10 +5,13 @@ import re
 from proxy.dialects.body import Body
 from proxy.dialects.loose import load, mapping, name, text
 
+_OPENAI_FIELDS = {"user", "safety_identifier", "session_id", "conversation", "prompt_cache_key"}
 _CLAUDE_CODE_ID = re.compile(r"user_(\w+?)_account_[\w-]*?_session_([\w-]+)")
 
 
 def openai_caller(body: Body) -> tuple[str, str]:
+    if _OPENAI_FIELDS.isdisjoint(body.fields):
+        return "", ""
     conversation = body.get("conversation")
     session = (
         body.get("session_id")

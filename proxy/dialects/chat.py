@@ -42,6 +42,10 @@ class ChatReading(Reading):
     _breakdown: Any = None
     _tier: Any = None
 
+    def is_mere_output(self, data: bytes) -> bool:
+        find = data.find
+        return find(b'"finish_reason":null') > 0 > find(b'_tokens"') and find(b'"error"') < 0
+
     def fold(self, document: Fields) -> Event:
         get = document.get
         if not self.model:

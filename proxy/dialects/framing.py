@@ -6,6 +6,7 @@ from typing import Protocol
 Frame = tuple[bytes, bytes]
 """Bytes of the stream, and the JSON or other data that they carry, which may be empty."""
 
+_CR = ord("\r")
 _ONE_EVENT = re.compile(rb"(?:event: .*+\n)?data: (.*+)\n\n")
 _EVENT_END = re.compile(rb"\n\r?\n|\r\r")
 _IDLE_LINES = re.compile(rb"(?:(?::[^\r\n]*+)?(?:\r?\n|\r(?=[^\n])))++")
@@ -36,7 +37,7 @@ class EventFramer:
 
     def feed(self, chunk: bytes) -> list[Frame]:
         pending = self.pending
-        if not pending and (whole := _ONE_EVENT.fullmatch(chunk)) and b"\r" not in chunk:
+        if not pending and (whole := _ONE_EVENT.fullmatch(chunk)) and _CR not in chunk:
             return [(chunk, whole[1])]
         searched = max(len(pending) - 2, 0)
         pending += chunk

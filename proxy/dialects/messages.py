@@ -58,6 +58,9 @@ class MessagesReading(Reading):
         """The category of each refusal, in order: any that led to a fallback, then a last one."""
         self._refused = False
 
+    def is_mere_output(self, data: bytes) -> bool:
+        return data.startswith(b'{"type":"content_block_delta"')
+
     def fold(self, document: Fields) -> Event:
         get = document.get
         match get("type"):

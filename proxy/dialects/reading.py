@@ -8,6 +8,7 @@ from proxy.dialects.facts import Usage
 from proxy.dialects.loose import Fields, code, load, mapping
 
 _CHARACTERS_PER_TOKEN = 4
+_SAMPLE_EVERY = 16
 _STANDARD_TIERS = {"", "auto", "default", "standard", "on_demand", "unspecified"}
 
 
@@ -16,6 +17,10 @@ class Event(Enum):
     USAGE_ONLY = 2
     CLOSING = 3
     """A caller may stop reading after this one."""
+
+
+ORDINARY = Event.ORDINARY
+"""For the path of every chunk, where looking up a member is too slow."""
 
 
 class Reading:
@@ -30,6 +35,7 @@ class Reading:
         """Whether the provider goes on with the work, and will report its usage to a fetch."""
         self.containers: set[str] = set()
         self.pieces = 0
+        self._skipped = 0
         self._characters = 0
 
     @property
@@ -38,6 +44,11 @@ class Reading:
         return bool(self.id or self.model or self.pieces)
 
     def event(self, data: bytes) -> Event:
+        # Mere output matters only to an estimate, so after the start only a sample is decoded.
+        if self.pieces > _SAMPLE_EVERY and self.is_mere_output(data):
+            self._skipped += 1
+            if self._skipped % _SAMPLE_EVERY:
+                return ORDINARY
         document = load(data)
         if type(document) is dict:
             return self.fold(document)
@@ -57,6 +68,10 @@ class Reading:
             self._characters = len(data)
         self.finished = True
 
+    def is_mere_output(self, data: bytes) -> bool:
+        """True only if the event surely says nothing but some more text."""
+        return False
+
     def fold(self, document: Fields) -> Event:
         """Take in one event, or a whole answer."""
         raise NotImplementedError
@@ -67,7 +82,9 @@ class Reading:
 
     def estimated_output(self) -> int:
         """A piece of a stream is at least a token, and often several."""
-        return max(self.pieces, -(-self._characters // _CHARACTERS_PER_TOKEN))
+        seen = max(self.pieces, -(-self._characters // _CHARACTERS_PER_TOKEN))
+        unseen = self._skipped - self._skipped // _SAMPLE_EVERY
+        return seen + (unseen and unseen * seen // self.pieces)
 
     def _saw(self, output: Any) -> None:
         if output and type(output) is str:

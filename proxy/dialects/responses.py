@@ -21,6 +21,10 @@ from proxy.dialects.parts import (
 from proxy.dialects.reading import Event, Reading, service_tier
 
 _CLOSING = {"response.completed", "response.incomplete", "response.failed", "response.cancelled"}
+_OUTPUT_EVENTS = tuple(
+    b'{"type":"response.%s.delta"' % kind
+    for kind in (b"output_text", b"function_call_arguments", b"reasoning_summary_text")
+)
 _DEFAULT_IMAGE_MODEL = "gpt-image-1"
 _REPLY_TOKENS = 3
 
@@ -58,6 +62,9 @@ def prompt(body: Body, model: str) -> Prompt:
 
 class ResponsesReading(Reading):
     _usage: Usage | None = None
+
+    def is_mere_output(self, data: bytes) -> bool:
+        return data.startswith(_OUTPUT_EVENTS)
 
     def fold(self, document: Fields) -> Event:
         kind = text(document.get("type"))

@@ -10,6 +10,7 @@ from analytics.shipper import SourceError
 from analytics.writes import Batch
 from proxy.ledger.database import Database, LedgerError
 
+_ENDS = "SELECT (SELECT min(place) FROM journal), (SELECT max(place) FROM journal)"
 _encode = msgspec.json.Encoder().encode
 
 
@@ -41,11 +42,12 @@ class Journal:
             self._database.write("DELETE FROM openings WHERE slot = ?", slot)
         self._database.write("INSERT INTO journal (record) VALUES (?)", _encode(record))
 
-    def backlog(self) -> int:
-        ((waiting,),) = self._database.read(
-            "SELECT (SELECT max(place) FROM journal) - (SELECT min(place) FROM journal) + 1"
-        )
-        return int(waiting or 0)
+    def backlog(self) -> int | None:
+        try:
+            ((first, last),) = self._database.read(_ENDS)
+        except LedgerError:
+            return None
+        return 0 if first is None else int(last - first + 1)
 
     async def next_batch(self, limit: int) -> Batch | None:
         try:
@@ -65,9 +67,7 @@ class Journal:
         return Batch(shipper, number, [record for (record,) in rows], replay=not is_new)
 
     async def _fix_batch(self, limit: int) -> list[tuple[int, int, int]]:
-        ((first, last),) = self._database.read(
-            "SELECT (SELECT min(place) FROM journal), (SELECT max(place) FROM journal)"
-        )
+        ((first, last),) = self._database.read(_ENDS)
         if first is None:
             return []
         self._unsent = next(self._numbers)

@@ -48,19 +48,19 @@ def _refuse_foreign(request: web.BaseRequest, settings: Settings) -> None:
 
 
 def _is_ours(url: str, allowed: list[str]) -> bool:
-    host, loopback = _host(url)
-    return loopback or host in allowed
+    host = _host(url)
+    return is_loopback(host) or host in allowed
 
 
 @lru_cache(maxsize=64)
-def _host(url: str) -> tuple[str, bool]:
+def _host(url: str) -> str:
     try:
-        host = urlsplit(url).hostname or ""
+        return urlsplit(url).hostname or ""
     except ValueError:
-        host = ""
-    return host, is_loopback(host)
+        return ""
 
 
+@lru_cache(maxsize=64)
 def _program(user_agent: str) -> str:
     """`OpenAI/Python 3.1` is OpenAI/Python, and `curl/8.5` is curl."""
     program = _PROGRAM.match(user_agent)

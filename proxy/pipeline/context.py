@@ -1,7 +1,7 @@
 """All that is known of one request."""
 
 import asyncio
-import os
+import random
 import re
 import time
 from datetime import UTC, datetime
@@ -26,6 +26,7 @@ CALLER_SILENCE_S = 60
 """How long a caller may stall while it sends a body."""
 
 _TRACEPARENT = re.compile(r"(?!ff)[\da-f]{2}-(?!0{32})([\da-f]{32})-([\da-f]{16})-([\da-f]{2})")
+_chance = random.Random()
 _NO_ASK = Ask()
 _NOT_COUNTED = Counted(0, {})
 
@@ -67,6 +68,8 @@ class Context:
     # Set by `tokenize`.
     counted = _NOT_COUNTED
     counting: asyncio.Future[Counted] | None = None
+    counted_at = 0.0
+    """When a count that ran beside the later stages ended."""
     # Set by `route`.
     targets: list[Target]
     # Set by `call`.
@@ -90,17 +93,17 @@ class Context:
     def __init__(self, request: web.BaseRequest, services: Services) -> None:
         self.request = request
         self.services = services
-        self.started = self._entered = monotonic()
+        self.started = monotonic()
         self.silence_s: float = CALLER_SILENCE_S
         self.heard = self.started
         """When bytes last moved."""
-        self.stage = "authenticate"
-        self.stages: list[Stage] = []
+        self._entered = [("authenticate", self.started)]
         self.calls: list[Call] = []
-        self._task: asyncio.Task[object] | None = None
+        self._task = asyncio.current_task()
+        self._is_abortable = False
         self._abort: Failure | None = None
 
-        now, chance = time.time(), os.urandom(33).hex()
+        now, chance = time.time(), _chance.randbytes(33).hex()
         self.time = datetime.fromtimestamp(now, UTC)
         self.id = f"{int(now * 1e6):014x}{chance[:18]}"
         self.span_id = chance[18:34]
@@ -111,26 +114,30 @@ class Context:
 
     def enter(self, stage: str) -> None:
         """End one stage's clock, and start the next one's."""
-        now = monotonic()
-        self.stages.append(self.timed(self.stage, self._entered, now))
-        self.stage, self._entered = stage, now
+        self._entered.append((stage, monotonic()))
 
-    def timed(self, name: str, start: float, end: float) -> Stage:
-        return Stage(name, milliseconds(start - self.started), milliseconds(end - start))
+    def stages(self, now: float) -> list[Stage]:
+        stages, zero, end = [], self.started, now
+        for name, start in reversed(self._entered):
+            if name == "tokenize":
+                end = self.counted_at or end
+            stages.append(Stage(name, milliseconds(start - zero), milliseconds(end - start)))
+            end = start
+        return stages[::-1]
 
     def abort(self, failure: Failure) -> None:
         """Raise `failure` at whatever the request is waiting for, if it is in a `with ctx:`."""
-        if self._task and self._abort is None:
-            self._abort = failure
+        if self._task and self._is_abortable:
+            self._abort, self._is_abortable = failure, False
             self._task.cancel()
 
     def __enter__(self) -> None:
-        self._task = asyncio.current_task()
+        self._is_abortable = True
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        task, failure, self._task, self._abort = self._task, self._abort, None, None
-        if task and failure:
-            task.uncancel()
+    def __exit__(self, *_: object) -> None:
+        failure, self._abort, self._is_abortable = self._abort, None, False
+        if failure and self._task:
+            self._task.uncancel()
             raise failure from None
 
 

@@ -32,13 +32,13 @@ def _decode(data: bytes, coding: str, limit: int) -> bytes:
     decoded = b""
     if coding == "br":
         decoder = brotli.Decompressor()
-        decoded += decoder.process(data, output_buffer_limit=limit + 1)
+        decoded = bytes(decoder.process(data, output_buffer_limit=limit + 1))
         if len(decoded) <= limit and not decoder.is_finished():
             raise ValueError("cut short")
         return decoded
     for _ in range(_MAX_MEMBERS):
         member = _decompressor(data, coding)
-        decoded += member.decompress(data, limit + 1 - len(decoded))
+        decoded += bytes(member.decompress(data, limit + 1 - len(decoded)))
         if len(decoded) > limit or (member.eof and not member.unused_data):
             return decoded
         if not member.eof:

@@ -3,7 +3,7 @@
 from time import monotonic
 from typing import Protocol
 
-from proxy.dialects.reading import Event
+from proxy.dialects.reading import ORDINARY, Event
 from proxy.pipeline.context import Call, Context
 from proxy.pipeline.stored import remember
 
@@ -20,19 +20,26 @@ class Meter:
     def __init__(self, ctx: Context, call: Call) -> None:
         self._ctx = ctx
         self._call = call
+        self._is_starting = True
 
     def frame(self, raw: bytes, data: bytes) -> bytes:
         if not data:
             return raw
-        ctx, call = self._ctx, self._call
+        call = self._call
         event = call.reading.event(data)
-        if ctx.first_token_at is None and call.reading.pieces:
-            ctx.first_token_at = monotonic()
+        if self._is_starting:
+            self._note_start()
+        if event is ORDINARY:
+            return raw
+        call.closing = event is Event.CLOSING
+        return b"" if call.hides_usage and not call.closing else raw
+
+    def _note_start(self) -> None:
+        ctx, call = self._ctx, self._call
         if not call.remembered:  # before the caller learns the id, and can ask for it
             remember(ctx, call)
-        if event is Event.CLOSING:
-            call.closing = True
-        return b"" if event is Event.USAGE_ONLY and call.hides_usage else raw
+        if call.reading.pieces:
+            ctx.first_token_at, self._is_starting = monotonic(), False
 
     def whole(self, body: bytes) -> bytes:
         self._call.reading.whole(body)

@@ -36,7 +36,7 @@ def build_record(ctx: Context, interrupted: bool = False) -> Record:
         price_version=ctx.services.pricer.price_list.version,
         duration_ms=milliseconds(now - ctx.started),
         first_token_ms=ctx.first_token_at and milliseconds(ctx.first_token_at - ctx.started),
-        stages=ctx.stages,
+        stages=ctx.stages(now) if ctx.slot or not interrupted else [],
     )
     prices = []
     for call in ctx.calls:
@@ -102,7 +102,7 @@ def _attempt(ctx: Context, call: Call, sent: bool, now: float) -> tuple[Attempt,
             attempt.cache_write_tokens += get("cache_write_tokens", 0)
             attempt.output_tokens += get("output_tokens", 0)
             attempt.reasoning_tokens += get("output_reasoning_tokens", 0)
-    attempt.cost_usd, attempt.list_cost_usd = _usd(price.nanos), _usd(price.list_nanos)
+    attempt.cost_usd, attempt.list_cost_usd = _usd(price.nanos, price.list_nanos)
     attempt.cost_source, attempt.price_gaps = price.source, price.gaps
     return attempt, price
 
@@ -129,8 +129,11 @@ def _total(record: Record, prices: list[Price]) -> None:
         list_nanos += price.list_nanos
         if price.source != "free":
             record.cost_source = price.source
-    record.cost_usd, record.list_cost_usd = format_usd(nanos), format_usd(list_nanos)
+    record.cost_usd, record.list_cost_usd = _usd(nanos, list_nanos)
 
 
-def _usd(nanos: int | None) -> str | None:
-    return None if nanos is None else format_usd(nanos)
+def _usd(nanos: int | None, list_nanos: int | None) -> tuple[str | None, str | None]:
+    if nanos is None or list_nanos is None:
+        return None, None
+    usd = format_usd(nanos)
+    return usd, usd if list_nanos == nanos else format_usd(list_nanos)

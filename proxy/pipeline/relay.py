@@ -3,7 +3,7 @@
 from time import monotonic
 
 import aiohttp
-from aiohttp import web
+from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
 
 from analytics.money import format_usd
@@ -18,6 +18,8 @@ MAX_METERED_BYTES = 256 * 2**20
 """An answer that is larger passes unread, and is charged by estimate."""
 MAX_FRAME_BYTES = 64 * 2**20
 """The same, for one event of a stream."""
+_NO_BODY = (204, 304)
+_BREAKS = (aiohttp.ClientError, HttpProcessingError, OSError)
 
 
 async def relay(ctx: Context) -> None:
@@ -49,6 +51,8 @@ async def relay(ctx: Context) -> None:
 
 
 def _framer(ctx: Context, call: Call, kind: str) -> Framer | None:
+    if call.status in _NO_BODY:
+        return None
     if kind.startswith("text/event-stream"):
         return EventFramer()
     if not ctx.ask.stream or call.status >= 300:
@@ -78,21 +82,34 @@ async def _gather(ctx: Context, call: Call) -> bool:
 
 
 async def _pass_frames(ctx: Context, call: Call, framer: Framer, filters: list[Filter]) -> None:
-    is_empty = True
-    while chunk := await _read(ctx, call):
-        is_empty = False
+    """This loop runs for every chunk, so it does itself what `_read` and `write` would."""
+    assert call.answer is not None
+    read, connection = call.answer.content.readany, ctx.request.protocol
+    is_chunked, is_empty = ctx.request.version == HttpVersion11, True
+    while True:
+        try:
+            chunk = await read()
+        except _BREAKS:
+            chunk = await _read(ctx, call)
+        if not chunk:
+            break
+        ctx.heard, is_empty = monotonic(), False
         passed = []
         for raw, data in framer.feed(chunk):
             if not call.closing:
                 for each in filters:
                     raw = each.frame(raw, data)
             passed.append(raw)
+        chunk = b"".join(passed)
         if call.closing or len(framer.pending) > MAX_FRAME_BYTES:
-            ctx.held = b"".join((*passed, framer.pending))
+            ctx.held = chunk + framer.pending
             ctx.framer = framer if call.closing else None
             return
-        if passed:
-            await write(ctx, b"".join(passed))
+        transport = connection.transport
+        if transport is None or transport.is_closing() or connection.writing_paused:
+            await write(ctx, chunk)
+        elif chunk:
+            transport.write(b"%x\r\n%b\r\n" % (len(chunk), chunk) if is_chunked else chunk)
     raw, data = framer.finish()
     for each in filters:
         raw = each.frame(raw, data)
@@ -135,6 +152,7 @@ def label(ctx: Context, response: web.StreamResponse) -> None:
 async def write(ctx: Context, data: bytes) -> None:
     try:
         await ctx.request.writer.write(data)
+        await ctx.request.writer.drain()
     except OSError:
         raise caller_gone() from None
 
@@ -144,7 +162,7 @@ async def _read(ctx: Context, call: Call) -> bytes:
     content = call.answer.content
     try:
         chunk = await content.readany()
-    except (aiohttp.ClientError, HttpProcessingError, OSError):
+    except _BREAKS:
         # aiohttp raises before it hands over what came just ahead of the break.
         if not (chunk := content._read_nowait(-1)):
             raise _broken(call) from None

@@ -19,7 +19,6 @@ async def settle(ctx: Context) -> None:
     if call:
         with contextlib.suppress(LedgerError):
             claim(ctx, call)
-    ctx.enter("release")
     record = build_record(ctx)
     ctx.cost_usd = record.cost_usd
     books.journal.settle(record, ctx.slot)

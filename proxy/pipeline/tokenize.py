@@ -17,13 +17,13 @@ def tokenize(ctx: Context) -> None:
         ctx.counted = counted
     else:
         ctx.counting = counted
-        counted.add_done_callback(partial(_finish, ctx, len(ctx.stages), monotonic()))
+        counted.add_done_callback(partial(_finish, ctx))
 
 
-def _finish(ctx: Context, place: int, started: float, counting: asyncio.Future[Counted]) -> None:
+def _finish(ctx: Context, counting: asyncio.Future[Counted]) -> None:
     ctx.counting = None
     ctx.counted = counting.result()
-    ctx.stages[place] = ctx.timed("tokenize", started, monotonic())
+    ctx.counted_at = monotonic()
     ctx.reopen_at = 0.0
 
 

@@ -39,13 +39,16 @@ def to_caller(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
 
 def _passing(headers: CIMultiDictProxy[str], dropped: frozenset[str]) -> CIMultiDict[str]:
     passed = headers.copy()
-    for name in headers:
-        name = name.lower()
-        if name in dropped or name.startswith("x-meterhouse-"):
-            passed.popall(name, None)
-    for name in headers.get("connection", "").split(","):
-        passed.popall(name.strip(), None)
+    for name in _to_drop(tuple(headers), headers.get("connection", ""), dropped):
+        passed.popall(name, None)
     return passed
+
+
+@lru_cache(maxsize=256)
+def _to_drop(names: tuple[str, ...], connection: str, dropped: frozenset[str]) -> list[str]:
+    """A program sends the same names each time, so this is seldom worked out."""
+    dropped |= {name.strip() for name in connection.lower().split(",")}
+    return [n for n in map(str.lower, names) if n in dropped or n.startswith("x-meterhouse-")]
 
 
 @lru_cache(maxsize=64)

@@ -40,7 +40,8 @@ def test_tls_is_verified(new_proxy, secure):
     config = f"""
         upstreams.trusted = {{ base_url = "{secure.url}/v1", ca_file = "../ca.pem" }}
         upstreams.unknown.base_url = "{secure.url}/v1"
-        upstreams.misnamed = {{ base_url = "https://localhost:{secure.port}", ca_file = "../ca.pem" }}
+        upstreams.misnamed.base_url = "https://localhost:{secure.port}"
+        upstreams.misnamed.ca_file = "../ca.pem"
     """
     proxy = new_proxy(config).start()
     assert proxy.send(f"/trusted{PATH}", BODY).status == 200

@@ -58,10 +58,12 @@ def test_kill_under_load(new_proxy, provider):
         try:
             for number in range(first, first + 5000):
                 finished.append(_call(proxy, number))
+                if number % 20 == 0:
+                    proxy.spend()  # so that the shipper is often at work when the process dies
         except (OSError, http.client.HTTPException):
             pass
 
-    for run_s in (0.3, 1.05, 2.1):  # the shipper sends each second
+    for run_s in (0.3, 1.05, 2.1):
         proxy.start()
         for dialect in DIALECTS:
             stuck.append(_open_stream(proxy, provider, dialect)[0])

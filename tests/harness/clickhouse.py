@@ -18,7 +18,8 @@ import os, sys, chdb
 os.chdir(sys.argv[1])
 chdb._chdb.query(
     "SYSTEM START LISTEN HTTP; SELECT sleep(1) FROM system.numbers "
-    "SETTINGS max_block_size=1, max_threads=1 FORMAT Null", "TabSeparated", path=sys.argv[1] + "/data")
+    "SETTINGS max_block_size=1, max_threads=1 FORMAT Null", "TabSeparated",
+    path=sys.argv[1] + "/data")
 """
 
 

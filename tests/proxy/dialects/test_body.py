@@ -1,0 +1,53 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from proxy.dialects.body import Body
+from proxy.dialects.chat import include_usage
+
+NAMES = st.sampled_from(["model", "a", '"', "\\", "\u00e9", "}"])
+VALUES = st.recursive(
+    st.none() | st.integers() | NAMES,
+    lambda inner: st.lists(inner) | st.dictionaries(NAMES, inner),
+    max_leaves=6,
+)
+
+
+@given(st.dictionaries(NAMES, VALUES), st.sampled_from([None, 0, 2]), st.booleans())
+def test_a_splice_sets_one_field_and_touches_nothing_else(document, indent, escaped):
+    def spelled(document):
+        return json.dumps(document, indent=indent, ensure_ascii=escaped).encode()
+
+    edited = Body.parse(spelled(document)).splice("model", b'"new"')
+    assert json.loads(edited) == document | {"model": "new"}
+    if "model" in document:
+        assert edited == spelled(document | {"model": "new"})
+    else:
+        assert edited.replace(b'%s"model":"new"' % (b"," * bool(document)), b"") == spelled(
+            document
+        )
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b'{"a":1,"a":1}',
+        b'{"a":1,"b":2,"a":3}',
+        b'{"a":12,"\\u0061":1}',
+        b'{"stream_options":{"include_usage":false,"include_usage":false}}',
+        b'{"stream_options":"yes"}',
+    ],
+)
+def test_a_doubtful_body_is_not_edited(data):
+    assert include_usage(Body.parse(data)) is None
+
+
+@pytest.mark.parametrize(
+    "start", [b'\xef\xbb\xbf{"a":1', b'{"a":"\\ud83d"', b'{"a":"caf\xe9"', b'{"\\udc00":1']
+)
+def test_what_providers_accept_is_read_and_kept(start):
+    body = Body.parse(start + b',"model":"m"}')
+    assert body.get("model") == "m"
+    assert body.splice("model", b'"n"') == start + b',"model":"n"}'

@@ -1,0 +1,112 @@
+import asyncio
+import hashlib
+import json
+import lzma
+from importlib.resources import files
+
+import pytest
+
+from proxy.dialects.body import Body
+from proxy.dialects.chat import CHAT
+from proxy.dialects.endpoints import classify
+from proxy.metering import counting, tokens
+from proxy.metering.counting import Counted, Counter
+from tests.harness.traffic import exchanges
+
+
+def body(document):
+    return Body.parse(json.dumps(document).encode())
+
+
+def chat(*texts):
+    return body({"messages": [{"role": "user", "content": text} for text in texts]})
+
+
+@pytest.mark.parametrize(
+    ("name", "digest"),
+    [
+        ("o200k_base", "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d"),
+        ("cl100k_base", "223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7"),
+    ],
+)
+def test_the_shipped_encodings_are_tiktokens_own(name, digest):
+    packed = (files("proxy.metering") / "encodings" / f"{name}.tiktoken.xz").read_bytes()
+    assert hashlib.sha256(lzma.decompress(packed)).hexdigest() == digest
+
+
+def test_the_model_picks_the_encoding():
+    text = "\u304a\u8a95\u751f\u65e5\u304a\u3081\u3067\u3068\u3046"
+    counts = [
+        tokens.count_tokens(tokens.encoding_for(model), text) for model in ("gpt-4", "gpt-4o")
+    ]
+    assert counts == [9, 8]
+
+
+def test_the_count_is_close_to_openais_bill():
+    def has_only_text(message):
+        content = message.get("content")
+        return not isinstance(content, list) or all(part["type"] == "text" for part in content)
+
+    misses = [
+        Counter().count_now(CHAT, body(row["request"]), row["request"]["model"]).total
+        - row["expected"]["input_tokens"]
+        for row in exchanges()
+        if (row["provider"], row["dialect"]) == ("openai", "openai-chat")
+        and row["expected"]
+        and row["request"]
+        and all(map(has_only_text, row["request"]["messages"]))
+    ]
+    assert sum(abs(miss) <= 10 for miss in misses) >= 0.95 * len(misses) > 150
+
+
+def test_a_prompt_is_counted_by_part(dialect):
+    path, request = dialect.request(text="one two three")
+    turns = request.get("messages") or request.get("input") or request["contents"]
+    text = "word " * 99
+    results = {
+        "chat": {"role": "tool", "content": text},
+        "responses": {"type": "function_call_output", "output": text},
+        "messages": {"role": "user", "content": [{"type": "tool_result", "content": text}]},
+        "gemini": {"parts": [{"functionResponse": {"response": {"a": text}}}]},
+    }
+    turns[:0] = [turns[0], turns[0], results[dialect.name]]
+    if dialect.name == "chat":
+        turns.insert(0, {"role": "system", "content": "Be brief."})
+    request |= dict.fromkeys(("instructions", "system", "systemInstruction"), "Be brief.")
+    request["tools"] = [{"function": {"name": "weather"}}]
+    total, parts = Counter().count_now(classify("POST", path).dialect, body(request), "m")
+    assert parts.keys() == {"system", "tools", "history", "tool_results", "last_turn"}
+    assert parts["history"] == 2 * parts["last_turn"] < 20
+    assert 100 <= parts["tool_results"] <= 110
+    assert abs(total - sum(parts.values())) <= 3
+
+
+def test_only_the_new_tail_of_a_conversation_is_encoded(monkeypatch):
+    counter, encoded, history = Counter(), [], ["alpha " * 9000, "beta " * 9000]
+    tokens.load(tokens.DEFAULT_ENCODING)
+
+    async def two_turns():
+        first = await counter.count(CHAT, chat(*history), "gpt-4o")
+        monkeypatch.setattr(tokens, "count_tokens", lambda _, text: encoded.append(text) or 1)
+        return first, counter.count(CHAT, chat(*history, "more"), "gpt-4o")
+
+    first, second = asyncio.run(two_turns())
+    assert isinstance(second, Counted)
+    assert (encoded, second.total) == (["more"], first.total + 5)
+
+
+def test_the_cache_is_bounded(monkeypatch):
+    monkeypatch.setattr(counting, "_GENERATION", 10)
+    counter = Counter()
+    counter.count_now(CHAT, chat(*map(str, range(500))), "gpt-4o")
+    assert len(counter._recent) + len(counter._older) <= 20
+
+
+@pytest.mark.parametrize("text", [" " * 10**6, "<|endoftext|>", "\ud83d"], ids=range(3))
+def test_awkward_text_is_counted(text):
+    assert Counter().count_now(CHAT, chat(text), "gpt-4o").parts["last_turn"] > 4
+
+
+def test_media_is_not_counted_as_text():
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "Zm9v" * 10**5}}
+    assert Counter().count_now(CHAT, chat([image]), "gpt-4o").total < 1000
