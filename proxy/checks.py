@@ -5,7 +5,7 @@ import importlib.util
 import os
 from typing import Literal, NamedTuple
 
-import aiohttp
+from multidict import CIMultiDict
 
 from analytics.errors import StoreError
 from analytics.store import Store
@@ -17,6 +17,7 @@ from proxy.problem import Problem
 from proxy.server import check_exposure
 from proxy.services import connect_upstreams
 from proxy.upstreams.connections import connection_fault
+from proxy.upstreams.exchange import BREAKS, Outgoing
 from proxy.upstreams.upstream import Upstream
 
 _WAIT_S = 15
@@ -83,18 +84,15 @@ async def _upstream(upstream: Upstream) -> Finding:
     if built_in and upstream.settings == UpstreamSettings.model_validate(built_in):
         return Finding("skip", subject, f"{url} is built in, and not configured")
     path = _MODEL_LISTS.get(upstream.api, "/v1/models")
-    headers = {"anthropic-version": "2023-06-01"} if upstream.api == "anthropic" else {}
+    headers = CIMultiDict({"User-Agent": "meterhouse"})
+    if upstream.api == "anthropic":
+        headers["anthropic-version"] = "2023-06-01"
     if upstream.api_key:
-        headers.update([upstream.key_header(path)])
+        headers.add(*upstream.key_header(path))
+    outgoing = Outgoing("GET", upstream.target(path, ""), headers, b"")
     try:
-        async with (
-            asyncio.timeout(_WAIT_S),
-            upstream.client.session.get(
-                upstream.url(path, ""), headers=headers, allow_redirects=False
-            ) as answer,
-        ):
-            status = answer.status
-    except (aiohttp.ClientError, OSError) as error:
+        status = await asyncio.wait_for(upstream.client.status_of(outgoing), _WAIT_S)
+    except BREAKS as error:
         return Finding("FAIL", subject, f"{url}: {connection_fault(error)}")
     is_refused = status in (401, 403) or (status == 400 and upstream.api == "gemini")
     if is_refused and upstream.api_key:

@@ -27,8 +27,8 @@ class ServerGone(Problem):
 
 def ask(settings: Settings, path: str, params: Mapping[str, str] | None = None) -> dict[str, Any]:
     folder, params = DataFolder(settings.data_dir), params or {}
-    if not folder.ledger.exists() and not settings.clickhouse.url:
-        raise NoData(f"nothing is recorded in {folder.path} yet")
+    if not folder.ledger.exists() and not folder.path.is_file() and not settings.clickhouse.url:
+        raise NoData(f"the proxy has never run on the data folder {folder.path}")
     deadline = time.monotonic() + _BUSY_WAIT_S
     while True:
         try:

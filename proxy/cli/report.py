@@ -53,7 +53,8 @@ def report(
         rows = ask(settings, "spend", params)["rows"]
     except QueryError as error:
         raise Problem(str(error)) from None
-    except NoData:
+    except NoData as error:
+        print(f"meterhouse: {printable(str(error))}", file=sys.stderr)
         rows = []
     if format is Format.JSON:
         print(json.dumps({"rows": rows}, indent=2))
@@ -96,7 +97,9 @@ def _print_rows(rows: list[Row], groups: tuple[str, ...]) -> None:
     if total["estimated_usd"]:
         print(f"\n{dollars(total['estimated_usd'])} of the cost is estimated.")
     if total["unpriced_requests"]:
-        print(f"\nRequests with no price: {total['unpriced_requests']:,}. [prices] can give one.")
+        print(
+            f"\nRequests with no price: {total['unpriced_requests']:,}. [prices] can price a model."
+        )
     if has_notional:
         print(
             "\nSubscription is what calls on flat-rate logins would have cost. It is not in Cost."

@@ -82,6 +82,9 @@ _TABLE = [
     ("DELETE", "/v1/responses/{id}", PLAIN, _FREE, _OWNER),
     ("GET POST", "/v1/chat/completions/{id}", PLAIN, _FREE, _LISTED),
     ("POST", "/v1/batches/{id}/cancel", PLAIN, _FETCH, _LISTED),
+    ("POST", "/v1/threads/{id}/runs/{id}", PLAIN, _FETCH, _LISTED),
+    ("POST", "/v1/threads/{id}/runs/{id}/cancel", PLAIN, _FETCH, _LISTED),
+    ("POST", "/v1/threads/{id}/runs/{id}/submit_tool_outputs", PLAIN, _FETCH, _LISTED),
     ("GET", "/v1/models", PLAIN, _FREE, _ANYONE),
     ("GET", "/v1/models/{id}", PLAIN, _FREE, _ANYONE),
 ]
@@ -89,7 +92,8 @@ _TABLE = [
 
 def _pattern(template: str) -> re.Pattern[str]:
     end = re.escape("/" + template.split("/", 2)[2])
-    end = end.replace(r"\{id\}", "(?P<id>[^/]+)").replace(r"\{model\}", "(?P<model>[^/]+)")
+    end = end.replace(r"\{id\}", "(?P<id>[^/]+)", 1).replace(r"\{id\}", "[^/]+")
+    end = end.replace(r"\{model\}", "(?P<model>[^/]+)")
     return re.compile(end + r"\Z", re.IGNORECASE)
 
 
@@ -133,9 +137,10 @@ def classify(method: str, path: str) -> Endpoint:
 
 def _template(path: str) -> str:
     """Keep a path's words, and drop its ids."""
-    words = []
+    words = [""]
     for segment in path.split("/")[1 : _MAX_SEGMENTS + 1]:
         thing, _, verb = segment.partition(":")
-        word = thing if not thing or _WORD.fullmatch(thing) else "{id}"
+        is_member = words[-1].endswith("s") and thing not in ("batches", "runs")
+        word = thing if not thing or (_WORD.fullmatch(thing) and not is_member) else "{id}"
         words.append(f"{word}:{verb}" if _WORD.fullmatch(verb) else word)
-    return "/" + "/".join(words)
+    return "/".join(words)

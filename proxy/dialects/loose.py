@@ -15,6 +15,7 @@ MAX_NAME = 256
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
 _BOM = b"\xef\xbb\xbf"
 _SURROGATE = re.compile(rb"\\u[dD](?=[89a-fA-F])")
+_NOT_FINITE = re.compile(rb"(?:NaN|Infinity)(?=\s?[,}\]\n])")
 _CODE = re.compile(r"[A-Za-z0-9_.:-]{1,64}")
 _NOT_ASCII = bytes(range(128)) + b"?" * 128
 
@@ -39,8 +40,8 @@ def load(data: bytes | msgspec.Raw) -> Any:
 def repair(data: bytes) -> bytes:
     """Blank what providers accept but msgspec doesn't, and leave every byte at its offset.
 
-    That is a byte order mark, half of a surrogate pair (JavaScript cuts strings that way), and
-    invalid UTF-8.
+    That is a byte order mark, half of a surrogate pair (JavaScript cuts strings that way), NaN
+    and Infinity (Python writes them), and invalid UTF-8.
     """
     if data.startswith(_BOM):
         data = b"   " + data[3:]
@@ -48,6 +49,7 @@ def repair(data: bytes) -> bytes:
         data.decode()
     except UnicodeDecodeError:
         data = data.translate(_NOT_ASCII)
+    data = _NOT_FINITE.sub(lambda word: b"0" + b" " * (len(word[0]) - 1), data)
     return _SURROGATE.sub(rb"\\ue", data)
 
 

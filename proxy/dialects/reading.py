@@ -55,7 +55,6 @@ class Reading:
         if data.strip() == b"[DONE]":
             self.finished = True
             return Event.CLOSING
-        self._characters += len(data)
         return Event.ORDINARY
 
     def whole(self, data: bytes) -> None:
@@ -64,8 +63,6 @@ class Reading:
         elif data.lstrip().startswith(b"[") and type(documents := load(data)) is list:
             for document in documents:
                 self.fold(mapping(document))
-        else:
-            self._characters = len(data)
         self.finished = True
 
     def is_mere_output(self, data: bytes) -> bool:

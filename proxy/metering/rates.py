@@ -80,6 +80,9 @@ class RateCard:
         for unit, rate, per, wholes in self._lines:
             count = left.get(unit, 0)
             if count > 0:
+                for whole in wholes:  # real answers have parts that exceed their whole
+                    if whole in counts:
+                        count = min(count, left[whole])
                 total += (rate if isinstance(rate, Decimal) else _at(rate, size)) * count / per
                 for whole in wholes:
                     left[whole] = left.get(whole, 0) - count

@@ -2,14 +2,13 @@
 
 from time import monotonic
 
-import aiohttp
-
 from proxy.failures import Failure
 from proxy.ledger.database import LedgerError
 from proxy.pipeline.context import Call, Context
 from proxy.pipeline.opening import write_opening
 from proxy.pipeline.prepare import prepare
-from proxy.upstreams.connections import connection_fault, was_never_sent
+from proxy.upstreams.connections import connection_fault
+from proxy.upstreams.exchange import BREAKS
 from proxy.upstreams.upstream import Target
 
 
@@ -21,18 +20,16 @@ async def call(ctx: Context) -> None:
 async def _attempt(ctx: Context, target: Target) -> None:
     upstream = target.upstream
     attempt = Call(target, ctx.endpoint.dialect.reading())
-    url, headers, data = prepare(ctx, attempt)
+    outgoing = prepare(ctx, attempt)
     ctx.calls.append(attempt)
     await _journal(ctx)
-    attempt.sent = True
-    ctx.runs_to_end = not ctx.ask.stream and ctx.data is not None
     ctx.heard, ctx.silence_s = monotonic(), upstream.settings.timeout_s
     try:
-        attempt.answer = await upstream.client.session.request(
-            ctx.request.method, url, headers=headers, data=data, allow_redirects=False
-        )
-    except (aiohttp.ClientError, OSError) as error:
-        attempt.sent = not was_never_sent(error)
+        attempt.answer = await upstream.client.connect()
+        attempt.sent = True
+        ctx.runs_to_end = not ctx.ask.stream and ctx.data is not None
+        await attempt.answer.send(outgoing)
+    except BREAKS as error:
         code = "upstream_timeout" if isinstance(error, TimeoutError) else "upstream_unreachable"
         message = f"The upstream {upstream.name} gave no answer: {connection_fault(error)}."
         raise Failure(code, message) from None

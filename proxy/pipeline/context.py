@@ -7,7 +7,7 @@ import time
 from datetime import UTC, datetime
 from time import monotonic
 
-from aiohttp import ClientResponse, web
+from aiohttp import web
 
 from analytics.record import Stage
 from proxy.caller import Caller
@@ -20,6 +20,7 @@ from proxy.failures import Failure
 from proxy.metering.counting import Counted
 from proxy.services import Services
 from proxy.upstreams.addressing import Address
+from proxy.upstreams.exchange import Exchange
 from proxy.upstreams.upstream import Target
 
 CALLER_SILENCE_S = 60
@@ -34,16 +35,20 @@ _NOT_COUNTED = Counted(0, {})
 class Call:
     """One attempt on a target."""
 
-    answer: ClientResponse | None = None
+    answer: Exchange | None = None
     status = 0
     error = ""
     ended = 0.0
     sent = False
     """Whether the upstream may have the request, and so may bill it."""
     hides_usage = False
+    has_data = False
+    """Whether the stream has had more than comments."""
     closing = False
     """Whether the stream's closing event has come."""
     remembered = False
+    deferred = False
+    """Whether it made something that is paid for when its usage is first seen."""
     already_paid = False
     new_containers = 0
 

@@ -36,6 +36,7 @@ class Meter:
 
     def _note_start(self) -> None:
         ctx, call = self._ctx, self._call
+        call.has_data = True
         if not call.remembered:  # before the caller learns the id, and can ask for it
             remember(ctx, call)
         if call.reading.pieces:

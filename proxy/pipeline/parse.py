@@ -37,7 +37,7 @@ async def parse(ctx: Context) -> None:
         await _read_body(ctx)
     ask = ctx.ask = endpoint.dialect.ask(ctx.body) if ctx.body else Ask()
     ask.model = endpoint.model or ask.model
-    ask.stream = ask.stream or endpoint.stream or "stream=true" in ctx.address.query
+    ask.stream = ask.stream or endpoint.stream or "stream=true" in ctx.address.query.split("&")
     caller.user = caller.user or ask.user
     caller.session = caller.session or ask.session
 

@@ -1,23 +1,14 @@
 """The bytes for one target: the caller's own, but for the few edits that are listed."""
 
 from collections.abc import AsyncIterator
-from typing import NamedTuple
-
-from multidict import CIMultiDict
-from yarl import URL
 
 from proxy.dialects.chat import CHAT, include_usage
 from proxy.dialects.plain import FORM_OVERLAP, form_model
 from proxy.failures import Failure
 from proxy.pipeline.context import Call, Context
 from proxy.pipeline.parse import invite_body, next_chunk
+from proxy.upstreams.exchange import Outgoing
 from proxy.upstreams.headers import remove_credentials, to_upstream
-
-
-class Outgoing(NamedTuple):
-    url: URL
-    headers: CIMultiDict[str]
-    data: bytes | AsyncIterator[bytes] | None
 
 
 def prepare(ctx: Context, call: Call) -> Outgoing:
@@ -27,12 +18,11 @@ def prepare(ctx: Context, call: Call) -> Outgoing:
     if upstream.api_key:
         query = remove_credentials(headers, query)
         headers.add(*upstream.key_header(path))
-    data = _upload(ctx) if ctx.data is None else ctx.data or None
+    data = _upload(ctx) if ctx.data is None else ctx.data
     if edited := _edit(ctx, call):
         data = edited
         headers.popall("content-encoding", None)
-        headers.popall("content-length", None)
-    return Outgoing(upstream.url(path, query), headers, data)
+    return Outgoing(ctx.request.method, upstream.target(path, query), headers, data)
 
 
 def _edit(ctx: Context, call: Call) -> bytes | None:
@@ -57,6 +47,7 @@ async def _upload(ctx: Context) -> AsyncIterator[bytes]:
                 tail += chunk
                 ctx.ask.model, tail = form_model(tail), tail[-FORM_OVERLAP:]
             yield chunk
-    except Failure as failure:  # this runs in the client's task, which would hide the cause
+        ctx.runs_to_end = not ctx.ask.stream and ctx.response is None
+    except Failure as failure:  # this runs in a task of its own
         ctx.abort(failure)
-        raise
+        raise ConnectionAbortedError from None

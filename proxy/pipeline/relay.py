@@ -2,16 +2,16 @@
 
 from time import monotonic
 
-import aiohttp
 from aiohttp import HttpVersion11, web
-from aiohttp.http import HttpProcessingError
 
 from analytics.money import format_usd
 from proxy.dialects.endpoints import Billing
 from proxy.dialects.framing import ArrayFramer, EventFramer, Framer
+from proxy.dialects.loose import load
 from proxy.failures import Failure, caller_gone
 from proxy.pipeline.context import Call, Context
 from proxy.pipeline.filters import Filter, filters_for
+from proxy.upstreams.exchange import BREAKS
 from proxy.upstreams.headers import to_caller
 
 MAX_METERED_BYTES = 256 * 2**20
@@ -19,7 +19,6 @@ MAX_METERED_BYTES = 256 * 2**20
 MAX_FRAME_BYTES = 64 * 2**20
 """The same, for one event of a stream."""
 _NO_BODY = (204, 304)
-_BREAKS = (aiohttp.ClientError, HttpProcessingError, OSError)
 
 
 async def relay(ctx: Context) -> None:
@@ -85,15 +84,15 @@ async def _pass_frames(ctx: Context, call: Call, framer: Framer, filters: list[F
     """This loop runs for every chunk, so it does itself what `_read` and `write` would."""
     assert call.answer is not None
     read, connection = call.answer.content.readany, ctx.request.protocol
-    is_chunked, is_empty = ctx.request.version == HttpVersion11, True
+    is_chunked = ctx.request.version == HttpVersion11
     while True:
         try:
             chunk = await read()
-        except _BREAKS:
+        except BREAKS:
             chunk = await _read(ctx, call)
         if not chunk:
             break
-        ctx.heard, is_empty = monotonic(), False
+        ctx.heard = monotonic()
         passed = []
         for raw, data in framer.feed(chunk):
             if not call.closing:
@@ -114,8 +113,9 @@ async def _pass_frames(ctx: Context, call: Call, framer: Framer, filters: list[F
     for each in filters:
         raw = each.frame(raw, data)
     reading = call.reading
-    has_ended = call.status >= 300 or reading.finished or reading.error
-    if not has_ended and (is_empty or reading.understood):
+    is_torn = data and not call.closing and load(data) is None
+    has_ended = call.status >= 300 or reading.error or (reading.finished and not is_torn)
+    if not has_ended and (reading.understood or not (raw or call.has_data)):
         raise _broken(call)
     ctx.held = raw
 
@@ -162,7 +162,7 @@ async def _read(ctx: Context, call: Call) -> bytes:
     content = call.answer.content
     try:
         chunk = await content.readany()
-    except _BREAKS:
+    except BREAKS:
         # aiohttp raises before it hands over what came just ahead of the break.
         if not (chunk := content._read_nowait(-1)):
             raise _broken(call) from None

@@ -12,15 +12,15 @@ def remember(ctx: Context, call: Call) -> None:
     call.remembered = True
     is_kept = ctx.ask.stored or reading.pending or billing is Billing.UNKNOWN
     if is_kept and billing is not Billing.FETCH:
-        is_deferred = reading.pending or ctx.ask.background
+        call.deferred = reading.pending or ctx.ask.background
         stored = ctx.services.books.stored
-        stored.add(call.target.upstream.name, reading.id, ctx.caller, paid=not is_deferred)
+        stored.add(call.target.upstream.name, reading.id, ctx.caller, paid=not call.deferred)
 
 
 def claim(ctx: Context, call: Call) -> None:
     """Decide what this call pays for. A fetch that pays becomes its maker's request."""
     reading, stored, upstream = call.reading, ctx.services.books.stored, call.target.upstream.name
-    if ctx.endpoint.billing is Billing.FETCH or ctx.ask.background:
+    if ctx.endpoint.billing is Billing.FETCH or call.deferred:
         if not (reading.finished and reading.usage()):
             return
         thing = reading.id or ctx.address.path

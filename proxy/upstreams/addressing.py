@@ -9,7 +9,9 @@ from proxy.config.settings import Api
 from proxy.failures import Failure
 from proxy.upstreams.upstream import Upstream
 
-_GEMINI = re.compile(r"/(?:v1beta|v1alpha|upload/v1|download/v1)|.*:(?:streamG|g)enerateContent")
+_GEMINI = re.compile(
+    r"/(?:v1beta|v1alpha|upload/v1|download/v1)|.*/models/[^/:]+:[a-z]+[A-Z][A-Za-z]+\Z"
+)
 _AZURE_PATH = re.compile(r"/openai/deployments(?:/|\Z)")
 _ANTHROPIC_PATH = re.compile(r"(?:/[^/]+)?/v1/messages(?:/|\Z)")
 _DOT_SEGMENT = re.compile(r"(?:^|[/\\])\.\.?(?:[/\\;]|\Z)")

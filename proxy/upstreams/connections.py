@@ -1,45 +1,64 @@
-"""An HTTP client that adds nothing to a request, verifies TLS, and honours HTTPS_PROXY."""
+"""Pools of connections that verify TLS and honour HTTPS_PROXY."""
 
+import asyncio
+import contextlib
 import ssl
 import urllib.request
+from base64 import b64encode
 from functools import cache, cached_property
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import aiohttp
 import certifi
+from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from proxy.config.problems import ConfigError
 from proxy.config.values import is_loopback
+from proxy.upstreams.exchange import Exchange, Outgoing
 
-_MAX_HEADER_BYTES = 65536
 _IDLE_S = 30
 """Below providers' idle limits, so that a connection isn't reused just as it is closed."""
 
 
 class Client:
-    """Its settings are checked at once, and its session is opened on first use."""
+    """Connections to one origin. Settings are checked at once; the pool is made on first use."""
 
     def __init__(self, url: str, ca_file: Path | None, connect_timeout_s: float) -> None:
+        self._url = URL(url).origin()
         self._tls = _tls(ca_file)
         self._proxy = _proxy_for(url)
-        self._timeout = aiohttp.ClientTimeout(total=None, sock_connect=connect_timeout_s)
+        self._timeout = aiohttp.ClientTimeout(connect=connect_timeout_s)
+        self._origin, self._headers = "", f"Host: {self._url.host_port_subcomponent}\r\n"
+        if self._proxy and self._url.scheme == "http":  # with no tunnel, the proxy reads these
+            self._origin = str(self._url)
+            if self._proxy.user is not None:
+                login = b64encode(f"{self._proxy.user}:{self._proxy.password or ''}".encode())
+                self._headers += f"Proxy-Authorization: Basic {login.decode()}\r\n"
 
     @cached_property
-    def session(self) -> aiohttp.ClientSession:
-        return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=self._tls, keepalive_timeout=_IDLE_S),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=self._timeout,
-            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-            proxy=self._proxy,
-            max_line_size=_MAX_HEADER_BYTES,
-            max_field_size=_MAX_HEADER_BYTES,
+    def _pool(self) -> tuple[aiohttp.TCPConnector, aiohttp.ClientRequest]:
+        """The connector learns where to connect from a request, which is never sent."""
+        loop = asyncio.get_running_loop()
+        return (
+            aiohttp.TCPConnector(limit=0, ssl=self._tls, keepalive_timeout=_IDLE_S),
+            aiohttp.ClientRequest("POST", self._url, loop=loop, proxy=self._proxy),
         )
 
+    async def connect(self) -> Exchange:
+        connector, place = self._pool
+        connection = await connector.connect(place, [], self._timeout)
+        return Exchange(connection, self._origin, self._headers)
+
+    async def status_of(self, outgoing: Outgoing) -> int:
+        """Send a request whose answer's body is of no interest."""
+        with contextlib.closing(await self.connect()) as exchange:
+            await exchange.send(outgoing)
+            return exchange.status
+
     async def close(self) -> None:
-        await self.session.close()
+        await self._pool[0].close()
 
 
 @cache
@@ -88,15 +107,6 @@ def connection_fault(error: BaseException) -> str:
         return "the connection was refused" if refused else error.strerror or "no connection"
     if isinstance(error, TimeoutError):
         return "connecting took too long"
-    if isinstance(error, aiohttp.ClientResponseError):
+    if isinstance(error, HttpProcessingError):
         return "its answer is not valid HTTP"
     return "it closed the connection"
-
-
-def was_never_sent(error: BaseException) -> bool:
-    return isinstance(
-        error,
-        aiohttp.ClientConnectorError
-        | aiohttp.ConnectionTimeoutError
-        | aiohttp.ClientHttpProxyError,
-    )

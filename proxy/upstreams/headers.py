@@ -10,6 +10,7 @@ from multidict import CIMultiDict, CIMultiDictProxy
 CREDENTIAL_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 CODINGS = ("gzip", "deflate", "br", "zstd")
 
+_READABLE = (*CODINGS, "identity", "")
 _HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection"}
     | {"te", "trailer", "transfer-encoding", "upgrade", "http2-settings"}
@@ -29,7 +30,7 @@ def to_upstream(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
 def to_caller(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     """The body that goes with these is decoded, if it could be."""
     passed = _passing(headers, _NOT_TO_CALLER)
-    if passed.get("content-encoding", "").lower() in CODINGS:
+    if passed.get("content-encoding", "-").lower() in _READABLE:
         del passed["content-encoding"]
         passed.popall("content-length", None)
     if error := headers.get("x-meterhouse-error"):  # from another Meterhouse, or from a loop

@@ -26,20 +26,21 @@ class Upstream:
         self.include_usage = settings.include_usage
         if self.include_usage is None:
             self.include_usage = urlsplit(settings.base_url).hostname not in _REFUSES_STREAM_OPTIONS
-        self._base = str(URL(settings.base_url)).rstrip("/")
+        self._base = URL(settings.base_url).raw_path.rstrip("/")
         if self.api == "azure":
             self._base = self._base.removesuffix("/v1").removesuffix("/openai")
         self.client = Client(
             settings.base_url, settings.ca_file or shared.ca_file, settings.connect_timeout_s
         )
 
-    def url(self, path: str, query: str) -> URL:
+    def target(self, path: str, query: str) -> str:
         if path.startswith("/v1/") or path == "/v1":
             if self.api == "openai":
                 path = path[3:]
             elif self.api == "azure":
                 path = "/openai" + path
-        return URL(f"{self._base}{path}?{query}" if query else self._base + path, encoded=True)
+        path = self._base + path or "/"
+        return f"{path}?{query}" if query else path
 
     def key_header(self, path: str) -> tuple[str, str]:
         """The header that carries the stored credential."""

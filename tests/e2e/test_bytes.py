@@ -58,6 +58,7 @@ def test_headers_pass_but_for_those_of_the_hop(proxy, provider):
 def test_headers_that_are_not_utf8_do_no_harm(proxy, provider):
     answer, record = proxy.call(PATH, BODY, {"x-meterhouse-user": b"Jos\xe9", "X-Odd": b"a\xffb"})
     assert (answer.status, record["user"]) == (200, "Jos\u00e9")
+    assert provider.last.headers["x-odd"].encode(errors="surrogateescape") == b"a\xffb"
 
 
 def test_an_error_passes_with_its_status_and_hint(proxy, provider, dialect, stream):
@@ -160,7 +161,7 @@ def test_an_upload_streams_past_the_limit(proxy, provider):
 def test_a_download_streams_and_is_never_read_for_usage(proxy, provider):
     data = encode(answers.chat()) + b" " * 3 * 2**20
     provider.reply(data)
-    answer, record = proxy.call("/v1/files/file-aB3/content")
+    answer, record = proxy.call("/v1/files/my_report/content")
     assert (answer.body, answer.headers["content-length"]) == (data, str(len(data)))
     assert (record["endpoint"], record["cost_source"]) == ("/v1/files/{id}/content", "free")
 

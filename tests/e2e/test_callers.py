@@ -69,6 +69,7 @@ def test_bad_labels_are_refused_with_the_reason(proxy, provider, name, value, ca
         ("/v1/models", {"anthropic-version": "1"}, "anthropic", "/v1/models"),
         ("/api/hello", {"anthropic-version": "1"}, "anthropic", "/api/hello"),
         ("/v1beta/models", {}, "gemini", "/v1beta/models"),
+        ("/v1/models/m:countTokens", {}, "gemini", "/v1/models/m:countTokens"),
         ("/upload/v1beta/files", {}, "gemini", "/upload/v1beta/files"),
         ("/groq/v1/models", {}, "groq", "/openai/v1/models"),
         ("/groq/models", {}, "groq", "/openai/v1/models"),

@@ -10,7 +10,7 @@ import pytest
 import trustme
 
 from tests.harness.answers import CHAT
-from tests.harness.process import free_port
+from tests.harness.process import eventually, free_port
 from tests.harness.provider import BREAK, Provider
 
 PATH, BODY = CHAT.request()
@@ -83,3 +83,20 @@ def test_an_upstream_that_drops_a_call_may_have_billed_it(proxy, provider, reply
     provider.reply(**reply, headers={"Content-Type": "application/json"})
     answer, record = proxy.call(PATH, BODY)
     assert (answer.error, record["usage_source"]) == ((502, "upstream_unreachable"), "estimated")
+
+
+def test_plain_http_goes_through_http_proxy(new_proxy, provider):
+    env = {"HTTP_PROXY": provider.url.replace("//", "//me:pw@")}
+    proxy = new_proxy('upstreams.far.base_url = "http://far.invalid:81/v1"', env=env).start()
+    assert proxy.send(f"/far{PATH}", BODY).status == 200
+    assert provider.last.path == f"http://far.invalid:81{PATH}"
+    assert provider.last.headers["proxy-authorization"] == "Basic bWU6cHc="
+
+
+def test_an_upload_that_its_caller_abandons_is_not_completed(proxy, provider, unique):
+    head = f"POST /v1/files HTTP/1.1\r\nHost: localhost\r\nx-meterhouse-session: {unique}\r\n"
+    with socket.create_connection(("127.0.0.1", proxy.port)) as connection:
+        connection.sendall(f"{head}Transfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n".encode())
+        eventually(lambda: proxy.ready()["proxy"]["in_flight"])
+    (record,) = proxy.wait_for_records(1, session=unique)
+    assert (record["outcome"], provider.seen) == ("disconnected", [])

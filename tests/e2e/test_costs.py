@@ -1,6 +1,7 @@
 """Costs as a caller sees them. The arithmetic of each rate is in proxy/metering/test_pricing.py."""
 
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -167,3 +168,36 @@ def test_the_price_list_is_refreshed_when_asked(new_proxy, provider):
     _, record = proxy.call(*CHAT.request(model="new"))
     assert (record["cost_usd"], record["price_version"][:8]) == ("0.001200000", "fetched ")
     assert "Keeping the prices of genai-prices" in proxy.log
+
+
+def test_the_identity_coding_is_metered(proxy, provider, dialect, stream):
+    body = dialect.stream() if stream else dialect.whole()
+    provider.reply(body, headers={"Content-Encoding": "identity"})
+    assert proxy.call(*dialect.request(stream))[1]["cost_usd"] == dialect.usd
+
+
+def test_an_assistants_run_is_charged_once(proxy, provider, unique):
+    run = {"id": unique, "model": "gpt-4o", "status": "queued"}
+    done = run | {"status": "completed", "usage": answers.chat_usage((1000, 100))}
+    provider.reply([answers.event(run), answers.event(done)])
+    provider.answer = lambda seen: Reply(done)
+    path = "/v1/threads/thread_1/runs"
+    calls = [(path, {"stream": True}), (f"{path}/{unique}", None), (f"{path}/{unique}", {})]
+    assert [proxy.call(*each)[1]["cost_usd"] for each in calls] == [CHAT.usd, FREE, FREE]
+
+
+def test_a_finished_upload_outlives_its_caller(proxy, provider, unique):
+    gate = threading.Event()
+    provider.reply({"model": "whisper-1", "usage": {"seconds": 600}}, after=gate)
+    headers = {"Content-Type": "multipart/form-data", "x-meterhouse-session": unique}
+    connection = proxy.open("/v1/audio/transcriptions", b"sound", headers)
+    eventually(lambda: provider.seen)
+    connection.close()
+    proxy.ready()
+    gate.set()
+    assert proxy.wait_for_records(1, session=unique)[0]["cost_usd"] == "0.060000000"
+
+
+def test_a_web_page_is_not_billed_as_output(proxy, provider):
+    provider.reply(b"<html>" + b"Sign in. " * 9000)
+    assert proxy.call(*CHAT.request())[1]["output_tokens"] == 0

@@ -184,3 +184,13 @@ def test_the_timeout_is_for_silence_and_not_for_length(proxy, provider):
     path, body = CHAT.request(stream=True)
     provider.reply([step for _ in range(30) for step in (b": ping\n\n", 0.04)] + CHAT.stream())
     assert proxy.call(f"/impatient{path}", body)[1]["outcome"] == "ok"
+
+
+@pytest.mark.parametrize(
+    "events", [[b": ping\n\n"], [*CHAT.stream()[:-2], b'data: {"usage": {"pro']]
+)
+def test_a_stream_that_ends_cleanly_but_too_soon_is_broken(proxy, provider, events):
+    provider.reply(events)
+    answer, record = proxy.call(*CHAT.request(stream=True))
+    assert (b"broke off" in answer.body, b'"pro' in answer.body) == (True, False)
+    assert record["outcome"] == "upstream_error"

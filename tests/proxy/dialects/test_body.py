@@ -45,7 +45,8 @@ def test_a_doubtful_body_is_not_edited(data):
 
 
 @pytest.mark.parametrize(
-    "start", [b'\xef\xbb\xbf{"a":1', b'{"a":"\\ud83d"', b'{"a":"caf\xe9"', b'{"\\udc00":1']
+    "start",
+    [b'\xef\xbb\xbf{"a":1', b'{"a":"\\ud83d"', b'{"a":"caf\xe9"', b'{"\\udc00":[NaN,-Infinity]'],
 )
 def test_what_providers_accept_is_read_and_kept(start):
     body = Body.parse(start + b',"model":"m"}')

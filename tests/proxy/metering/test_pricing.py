@@ -76,7 +76,7 @@ def micros(price):
         ),
         ("gemini", "models/gemini-3-flash-preview", {"web_searches": 2}, {}, 800 + 28_000),
         ("groq", "llama-3.3-70b-versatile", {}, {}, 590 + 79),
-        ("openai", "gpt-4o", {"cache_read_tokens": 1200}, {}, 1200 * 1.25 + 1000),
+        ("openai", "gpt-4o", {"cache_read_tokens": 1200}, {}, 1000 * 1.25 + 1000),
     ],
 )
 def test_published_rates(provider, model, counts, tier, expected):

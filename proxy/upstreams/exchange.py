@@ -1,0 +1,100 @@
+"""One request and its answer, on a connection from aiohttp's pool.
+
+This stands in for `ClientSession.request`, which costs a sixth of all our CPU, adds headers of its
+own, and doesn't say whether a failed request was sent. It uses aiohttp's parser and connector below
+their documented surface, so aiohttp's minor version is pinned.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+from aiohttp import ClientConnectionResetError, ClientError, StreamReader
+from aiohttp.connector import Connection
+from aiohttp.http import HttpProcessingError, StreamWriter
+from multidict import CIMultiDict, CIMultiDictProxy
+
+BREAKS = (ClientError, HttpProcessingError, OSError)
+"""What connecting, sending and reading can raise."""
+
+_MAX_HEADER_BYTES = 65536
+_READ_BUFFER_BYTES = 65536
+
+
+class Outgoing(NamedTuple):
+    method: str
+    target: str
+    """The path and query, undecoded."""
+    headers: CIMultiDict[str]
+    body: bytes | AsyncIterator[bytes]
+
+
+class Exchange:
+    status: int
+    headers: CIMultiDictProxy[str]
+    content: StreamReader
+    """The answer's body, decoded."""
+
+    def __init__(self, connection: Connection, origin: str, own_headers: str) -> None:
+        """`origin` goes before the target, and `own_headers` before the caller's."""
+        self._connection = connection
+        self._origin = origin
+        self._own_headers = own_headers
+        self._upload: asyncio.Task[None] | None = None
+
+    async def send(self, outgoing: Outgoing) -> None:
+        """Send the request, and wait for the answer's headers."""
+        method, target, headers, body = outgoing
+        protocol, transport = self._connection.protocol, self._connection.transport
+        if protocol is None or transport is None or transport.is_closing():
+            raise ClientConnectionResetError
+        protocol.set_response_params(
+            skip_payload=method == "HEAD",
+            read_until_eof=True,
+            read_bufsize=_READ_BUFFER_BYTES,
+            max_line_size=_MAX_HEADER_BYTES,
+            max_field_size=_MAX_HEADER_BYTES,
+        )
+        if isinstance(body, bytes):
+            if body or method not in ("GET", "HEAD"):
+                headers["Content-Length"] = str(len(body))
+        else:
+            writer = StreamWriter(protocol, asyncio.get_running_loop())
+            if "content-length" not in headers:
+                headers["Transfer-Encoding"] = "chunked"
+                writer.enable_chunking()
+            self._upload, body = asyncio.create_task(_upload(writer, body)), b""
+        lines = "\r\n".join(map(": ".join, headers.items()))
+        head = f"{method} {self._origin}{target} HTTP/1.1\r\n{self._own_headers}{lines}\r\n\r\n"
+        transport.writelines((head.encode(errors="surrogateescape"), body))
+
+        message, self.content = await protocol.read()
+        while message.code < 200:
+            message, self.content = await protocol.read()
+        self.status, self.headers = message.code, message.headers
+        self.content.on_eof(self._release)
+
+    def _release(self) -> None:
+        """An answer that comes before all of the request is sent spoils the connection."""
+        transport = self._connection.transport
+        is_sent = self._upload is None or self._upload.done()
+        if transport and is_sent and not transport.get_write_buffer_size():
+            self._connection.release()
+        else:
+            self.close()
+
+    def close(self) -> None:
+        """Unless the answer has ended, drop the connection, which cancels the upstream's work."""
+        if self._upload:
+            self._upload.cancel()
+        if transport := self._connection.transport:
+            transport.abort()
+        self._connection.close()
+
+
+async def _upload(writer: StreamWriter, chunks: AsyncIterator[bytes]) -> None:
+    with contextlib.suppress(*BREAKS):  # reading the answer meets the same break, and reports it
+        async for chunk in chunks:
+            await writer.write(chunk)
+        await writer.write_eof()
