@@ -54,6 +54,7 @@ def parse_groupings(text: str) -> tuple[str, ...]:
 class Spend:
     selection: Selection
     by: tuple[str, ...]
+    max_rows: int = MAX_ROWS
 
     @classmethod
     def parse(cls, params: Mapping[str, str]) -> Self:
@@ -62,8 +63,8 @@ class Spend:
     def run(self, client: Client) -> dict[str, Any]:
         statement = Statement()
         rows = statement.rows(client, self._sql(statement))
-        if len(rows) > MAX_ROWS:
-            raise QueryError(f"that makes over {MAX_ROWS:,} rows: filter, or group by less")
+        if len(rows) > self.max_rows:
+            raise QueryError(f"that makes over {self.max_rows:,} rows: filter, or group by less")
         names = self.by + MEASURES
         return {"rows": [dict(zip(names, row.values(), strict=True)) for row in rows]}
 
@@ -85,7 +86,7 @@ class Spend:
         order = [*periods, "sum(m_cost_usd) DESC", "sum(m_requests) DESC", *groups]
         return (
             f"SELECT {totals} FROM ({lines}) GROUP BY {', '.join(groups)} "
-            f"ORDER BY {', '.join(order)} LIMIT {MAX_ROWS + 1}"
+            f"ORDER BY {', '.join(order)} LIMIT {self.max_rows + 1}"
         )
 
     def _group(self, statement: Statement, name: str) -> str:

@@ -1,14 +1,14 @@
 """Runs each workload on each gateway in turn, round after round, and prints the medians."""
 
 import argparse
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
+from contextlib import AbstractContextManager
+from functools import partial
 from statistics import median
 
 from bench import gateways
 from bench.gateways import Gateway
-from bench.load import send, small_request
+from bench.load import callers, send, small_request
 
 CONNECTIONS = 32
 REQUESTS = 10_000
@@ -18,7 +18,8 @@ STREAMS = 64
 
 def _cpu_s(gateway: Gateway, bodies: list[bytes], chunks: int | None = None) -> float:
     before = gateway.cpu_s()
-    send(gateway.port, bodies, CONNECTIONS, chunks)
+    requests = zip(bodies, callers(gateway.keys, gateway.users), strict=False)
+    send(gateway.port, requests, CONNECTIONS, chunks)
     gateway.finish()
     return gateway.cpu_s() - before
 
@@ -35,7 +36,31 @@ def chunk_us(gateway: Gateway) -> float:
     return (long - short) / (STREAMS * (LONG_STREAM - SHORT_STREAM)) * 1e6
 
 
-WORKLOADS: dict[str, Callable[[Gateway], float]] = {"request": request_us, "chunk": chunk_us}
+Measure = Callable[[Gateway], float]
+Start = Callable[[str], AbstractContextManager[Gateway]]
+
+_CROWDED = partial(gateways.meterhouse, keys=10_000, users=100_000)
+WORKLOADS: dict[str, tuple[Measure, Start, Start]] = {
+    "request": (request_us, gateways.floor, gateways.meterhouse),
+    "chunk": (chunk_us, gateways.floor, gateways.meterhouse),
+    "crowd": (request_us, gateways.meterhouse, _CROWDED),
+}
+"""What is measured, on what for a base, and on what to compare with that."""
+
+
+def _compare(name: str, upstream: str, rounds: int) -> str:
+    measure, start_base, start_other = WORKLOADS[name]
+    with start_base(upstream) as base, start_other(upstream) as other:
+        for gateway in (base, other):
+            _cpu_s(gateway, [small_request() for _ in range(2000)])
+        pairs = [(measure(base), measure(other)) for _ in range(rounds)]
+        memory = other.memory_mib()
+    bases, others = zip(*pairs, strict=True)
+    ratios = [second / first for first, second in pairs]
+    return (
+        f"{name:<8}  {median(bases):8.1f}  {median(others):8.1f}  {memory:5.0f}  "
+        f"{median(ratios):5.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+    )
 
 
 def main() -> None:
@@ -43,23 +68,10 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--only", choices=WORKLOADS, action="append")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, gateways.provider() as provider:
-        upstream = f"http://127.0.0.1:{provider.port}"
-        with gateways.floor(upstream) as floor, gateways.meterhouse(upstream, Path(folder)) as ours:
-            for gateway in (floor, ours):
-                _cpu_s(gateway, [small_request() for _ in range(2000)])
-            print("CPU for each  floor, us  Meterhouse, us  ratio  (least to most)")
-            for name in arguments.only or WORKLOADS:
-                measure = WORKLOADS[name]
-                rounds = [(measure(floor), measure(ours)) for _ in range(arguments.rounds)]
-                floors, owns = zip(*rounds, strict=True)
-                ratios = [own / base for base, own in rounds]
-                print(
-                    f"{name:<12}  {median(floors):9.1f}  {median(owns):14.1f}  "
-                    f"{median(ratios):5.2f}  ({min(ratios):.2f} to {max(ratios):.2f})",
-                    flush=True,
-                )
-            print(f"Memory: floor {floor.memory_mib():.0f} MiB, ours {ours.memory_mib():.0f} MiB")
+    print("Workload  Base, us  Ours, us    MiB  Ratio")
+    with gateways.provider() as provider:
+        for name in arguments.only or WORKLOADS:
+            print(_compare(name, f"http://127.0.0.1:{provider.port}", arguments.rounds), flush=True)
 
 
 if __name__ == "__main__":

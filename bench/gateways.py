@@ -3,8 +3,10 @@
 import contextlib
 import json
 import socket
+import sqlite3
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,8 +16,20 @@ from typing import Any
 
 import psutil
 
+from bench.load import secret
+
 _ROOT = Path(__file__).parents[1]
 _WAIT_S = 120
+_CONFIG = """
+listen = "127.0.0.1:{port}"
+data_dir = "data"
+admin_token = "b"
+upstreams.openai = {{ base_url = "{upstream}/v1", api_key = "sk-stored-0123456789" }}
+upstreams.anthropic.base_url = "{upstream}"
+upstreams.gemini.base_url = "{upstream}"
+budgets = [{{ name = "each", per = "user", usd = 100000, window = "total" }}]
+limits = [{{ name = "each", per = "key", rpm = 10000000, tpm = 10000000000 }}]
+"""
 
 
 @dataclass
@@ -23,6 +37,8 @@ class Gateway:
     name: str
     port: int
     process: psutil.Process
+    keys: int = 1
+    users: int = 1
 
     def cpu_s(self) -> float:
         """User and system time, of every thread and every child."""
@@ -93,18 +109,25 @@ def floor(upstream: str) -> Iterator[Gateway]:
 
 
 @contextlib.contextmanager
-def meterhouse(upstream: str, folder: Path) -> Iterator[Gateway]:
-    port, config = _free_port(), folder / "meterhouse.toml"
-    config.write_text(f"""
-        listen = "127.0.0.1:{port}"
-        data_dir = "data"
-        admin_token = "b"
-        upstreams.openai.base_url = "{upstream}/v1"
-        upstreams.anthropic.base_url = "{upstream}"
-        upstreams.gemini.base_url = "{upstream}"
-    """)
-    program = Path(sys.executable).with_name("meterhouse")
-    with _running(port, program, "serve", "--config", config) as process:
-        gateway = Meterhouse("meterhouse", port, process)
-        gateway.finish()
-        yield gateway
+def meterhouse(upstream: str, keys: int = 10, users: int = 10) -> Iterator[Gateway]:
+    """As in production: keys, a stored credential, a hard budget and a rate limit."""
+    port, program = _free_port(), Path(sys.executable).with_name("meterhouse")
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder, "meterhouse.toml")
+        lines = "".join(f'keys.k{n}.secret = "{secret(n)}"\n' for n in range(keys))
+        config.write_text(lines + _CONFIG.format(port=port, upstream=upstream))
+        for is_seeded in (False, True):
+            with _running(port, program, "serve", "--config", config) as process:
+                gateway = Meterhouse("meterhouse", port, process, keys, users)
+                gateway.finish()
+                if is_seeded:
+                    yield gateway
+            if not is_seeded:
+                _seed_counters(Path(folder, "data", "ledger.sqlite3"), users)
+
+
+def _seed_counters(ledger: Path, users: int) -> None:
+    """Give every user a counter, which would take minutes by requests."""
+    sql = "INSERT INTO counters (budget, window, subject, charged) SELECT id, 0, ?, 1 FROM budgets"
+    with contextlib.closing(sqlite3.connect(ledger)) as connection, connection:
+        connection.executemany(sql, ([f"user-{n}"] for n in range(users)))

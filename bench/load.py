@@ -9,7 +9,6 @@ import aiohttp
 import uvloop
 
 _HEADERS = {
-    "Authorization": "Bearer sk-bench-0123456789abcdef0123456789abcdef",
     "Content-Type": "application/json",
     "Accept": "application/json",
     "User-Agent": "OpenAI/Python 3.76.1",
@@ -30,6 +29,16 @@ def prose(size: int) -> str:
     return " ".join(_chance.choices(_WORDS, k=size // 4))[:size]
 
 
+def secret(number: int) -> str:
+    return f"mh-bench-{number:032}"
+
+
+def callers(keys: int, users: int) -> Iterator[dict[str, str]]:
+    while True:
+        key, user = secret(_chance.randrange(keys)), f"user-{_chance.randrange(users)}"
+        yield {"Authorization": f"Bearer {key}", "x-meterhouse-user": user}
+
+
 def small_request(stream: bool = False) -> bytes:
     """About 1 KB."""
     turns = [{"role": "system", "content": prose(300)}, {"role": "user", "content": prose(620)}]
@@ -37,19 +46,24 @@ def small_request(stream: bool = False) -> bytes:
     return json.dumps({"model": "gpt-4o", "messages": turns, **streaming}).encode()
 
 
-def send(port: int, bodies: list[bytes], connections: int, chunks: int | None = None) -> None:
-    """Send every body once, and raise unless each gets a whole answer."""
-    uvloop.run(_send(port, iter(bodies), connections, chunks))
+Request = tuple[bytes, dict[str, str]]
 
 
-async def _send(port: int, bodies: Iterator[bytes], connections: int, chunks: int | None) -> None:
+def send(port: int, requests: Iterator[Request], connections: int, chunks: int | None) -> None:
+    """Send every request once, and raise unless each gets a whole answer."""
+    uvloop.run(_send(port, requests, connections, chunks))
+
+
+async def _send(
+    port: int, requests: Iterator[Request], connections: int, chunks: int | None
+) -> None:
     url = f"http://127.0.0.1:{port}/v1/chat/completions"
     headers = _HEADERS | ({"x-chunks": str(chunks)} if chunks else {})
 
     async def caller(session: aiohttp.ClientSession, delay_s: float) -> None:
         await asyncio.sleep(delay_s)
-        for body in bodies:
-            async with session.post(url, data=body, headers=headers) as answer:
+        for body, own in requests:
+            async with session.post(url, data=body, headers=headers | own) as answer:
                 data = await answer.read()
             if answer.status != 200 or (chunks and data.count(b" word") != chunks):
                 raise RuntimeError(f"a bad answer: {answer.status} {data[:200]!r}")

@@ -11,11 +11,18 @@ from clickhouse_connect.driver import Client
 from analytics.locations import Embedded, Location, Server
 from analytics.shipper import Shipper
 from analytics.store import Store
+from proxy.alerts.raising import Alerts
 from proxy.config.settings import Settings
+from proxy.ledger.counters import CounterTable
 from proxy.ledger.database import Database
 from proxy.ledger.folder import DataFolder
 from proxy.ledger.journal import Journal
+from proxy.ledger.keys import KeyTable
+from proxy.ledger.outbox import Outbox
 from proxy.ledger.stored import StoredThings
+from proxy.policy.keys import Keyring
+from proxy.policy.limits import Limiter
+from proxy.policy.treasury import Treasury
 
 log = logging.getLogger("meterhouse")
 
@@ -39,6 +46,11 @@ class Books:
         self.database = Database(folder.ledger)
         self.journal = Journal(self.database)
         self.stored = StoredThings(self.database)
+        self.counters = CounterTable(self.database)
+        self.keys = Keyring(KeyTable(self.database, folder))
+        self.alerts = Alerts(Outbox(self.database))
+        self.treasury = Treasury(self.counters, self.alerts)
+        self.limiter = Limiter()
         self.store = Store(locate_store(settings))
         interval_s = _SERVER_INTERVAL_S if settings.clickhouse.url else _EMBEDDED_INTERVAL_S
         retention_days = settings.clickhouse.retention_days
@@ -70,7 +82,7 @@ async def open_books(settings: Settings, folder: DataFolder) -> AsyncIterator[Bo
     try:
         books = Books(settings, folder)
         try:
-            if left := books.journal.recover():
+            if left := books.journal.recover(books.counters):
                 log.warning("%d calls were in flight at the last stop: they are interrupted.", left)
             await books.database.committed()
             yield books

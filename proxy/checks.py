@@ -9,16 +9,19 @@ from multidict import CIMultiDict
 
 from analytics.errors import StoreError
 from analytics.store import Store
+from proxy.alerts.receivers import Receiver
 from proxy.books import locate_store
+from proxy.config.policies import BudgetSettings
 from proxy.config.settings import BUILT_IN_UPSTREAMS, Settings, UpstreamSettings
+from proxy.ledger.folder import DataFolder
 from proxy.metering.price_list import PriceList
 from proxy.metering.pricing import Pricer
 from proxy.problem import Problem
-from proxy.server import check_exposure
-from proxy.services import connect_upstreams
+from proxy.runtime import check_exposure
+from proxy.services import disconnect
 from proxy.upstreams.connections import connection_fault
 from proxy.upstreams.exchange import BREAKS, Outgoing
-from proxy.upstreams.upstream import Upstream
+from proxy.upstreams.upstream import Upstream, open_upstreams
 
 _WAIT_S = 15
 _MODEL_LISTS = {"gemini": "/v1beta/models"}
@@ -31,18 +34,55 @@ class Finding(NamedTuple):
 
 
 async def run_checks(settings: Settings) -> list[Finding]:
-    check_exposure(settings)
+    check_exposure(settings, DataFolder(settings.data_dir).keys_required.exists())
     pricer = Pricer(PriceList(), settings.prices)
-    async with connect_upstreams(settings, pricer) as upstreams:
-        tried = await asyncio.gather(
-            _store(settings), _prices(settings, pricer), *map(_upstream, upstreams.values())
-        )
+    upstreams = open_upstreams(settings, pricer)
+    hooks = [_webhook(Receiver(each, settings.ca_file)) for each in settings.webhooks]
+    tried = await asyncio.gather(
+        _store(settings), _prices(settings, pricer), *map(_upstream, upstreams.values()), *hooks
+    )
+    await disconnect(upstreams.values())
     unlisted = [
         Finding("warn", f"upstream {name}", "has no price list: set provider, or use [prices]")
         for name, upstream in upstreams.items()
         if not upstream.account.provider and not settings.prices
     ]
-    return [_folder(settings), *tried, *unlisted]
+    return [_folder(settings), *tried, *unlisted, *_unbacked(settings)]
+
+
+def _unbacked(settings: Settings) -> list[Finding]:
+    """A caller can escape a budget on what it only claims, by claiming something else."""
+
+    def claimed(budget: BudgetSettings) -> set[str]:
+        names = {*budget.match, *filter(None, [budget.per])}
+        return {name for name in names if name in ("user", "session") or name.startswith("tags.")}
+
+    def covers(wide: BudgetSettings, narrow: BudgetSettings) -> bool:
+        return all(narrow.match.get(name) == globs for name, globs in wide.match.items())
+
+    enforced = [budget for budget in settings.budgets if budget.enforce != "alert"]
+    firm = [budget for budget in enforced if not claimed(budget)]
+    return [
+        Finding(
+            "warn",
+            f"budget {budget.name}",
+            f"callers choose their own {min(claimed(budget))} unless their key pins it: "
+            "back this with a budget on a key, a team or everything",
+        )
+        for budget in enforced
+        if claimed(budget) and not any(covers(wide, budget) for wide in firm)
+    ]
+
+
+async def _webhook(receiver: Receiver) -> Finding:
+    """Only connect. `alerts test` sends something."""
+    try:
+        (await receiver.client.connect()).close()
+    except BREAKS as error:
+        return Finding("FAIL", f"webhook {receiver.host}", connection_fault(error))
+    finally:
+        await receiver.client.close()
+    return Finding("ok", f"webhook {receiver.host}", "it accepts connections")
 
 
 def _folder(settings: Settings) -> Finding:

@@ -23,7 +23,7 @@ from proxy.metering import tokens
 from proxy.pipeline.handler import handle
 from proxy.pipeline.traffic import Traffic
 from proxy.problem import Problem
-from proxy.services import Services, open_services
+from proxy.runtime import Runtime, check_exposure
 
 log = logging.getLogger("meterhouse")
 
@@ -31,29 +31,32 @@ _LOCK_WAIT_S = 30
 _STORE_WAIT_S = 5
 
 
-async def serve(settings: Settings, on_ready: Callable[[str], None]) -> None:
-    check_exposure(settings)
+async def serve(
+    settings: Settings, load: Callable[[], Settings], on_ready: Callable[[str, Runtime], None]
+) -> None:
+    """`load` reads the configuration again, for SIGHUP."""
+    folder = DataFolder(settings.data_dir)
+    check_exposure(settings, folder.keys_required.exists())
     allow_many_connections()
+    reloads = asyncio.Event()
     with bind(settings.listen) as listener:
-        folder = await _lock(DataFolder(settings.data_dir))
-        async with (
-            open_books(settings, folder) as books,
-            open_services(settings, books) as services,
-        ):
+        async with open_books(settings, await _lock(folder)) as books:
             await asyncio.gather(
                 _open_store(books, settings),
                 asyncio.to_thread(tokens.load, tokens.DEFAULT_ENCODING),
             )
-            await _run(services, listener, on_ready)
+            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloads.set)
+            runtime = Runtime(books)
+            await runtime.apply(settings)
+            await _run(runtime, listener, _reload_on(reloads, runtime, load), on_ready)
+            await runtime.close()
             await books.ship(_STORE_WAIT_S)
 
 
-def check_exposure(settings: Settings) -> None:
-    if not settings.listen.is_loopback and not settings.allow_anonymous:
-        raise Problem(
-            f"listening on {settings.listen} would let anyone who can reach it call your "
-            "upstreams: set allow_anonymous = true if that is meant"
-        )
+async def _reload_on(asked: asyncio.Event, runtime: Runtime, load: Callable[[], Settings]) -> None:
+    while await asked.wait():
+        asked.clear()
+        await runtime.reload(load)
 
 
 async def _lock(folder: DataFolder) -> DataFolder:
@@ -81,33 +84,36 @@ async def _open_store(books: Books, settings: Settings) -> None:
 
 
 async def _run(
-    services: Services, listener: socket.socket, on_ready: Callable[[str], None]
+    runtime: Runtime,
+    listener: socket.socket,
+    reloading: Coroutine[Any, Any, None],
+    on_ready: Callable[[str, Runtime], None],
 ) -> None:
-    settings, books, traffic = services.settings, services.books, Traffic()
+    books, traffic = runtime.books, runtime.traffic
     note = ServerNote(local_url(listener), secrets.token_urlsafe(32))
-    configured = settings.admin_token and settings.admin_token.get_secret_value()
-    admin = Admin(books, traffic, [configured or books.folder.secret("admin_token"), note.token])
+    admin = Admin(runtime, note.token)
     books.folder.announce(note)
 
     def dispatch(request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
         if request.raw_path.startswith(PREFIX):
             return admin.handle(request)
-        return handle(request, services, traffic)
+        return handle(request, runtime.services, traffic)
 
     loop, stops = asyncio.get_running_loop(), asyncio.Queue[int]()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stops.put_nowait, number)
-    chores = [traffic.watch(), books.database.maintain(), books.shipper.run()]
-    if settings.price_list.refresh:
-        chores.append(services.pricer.price_list.keep_fresh(settings.price_list))
+    chores = [traffic.watch(), books.database.maintain(), books.shipper.run(), reloading]
+    chores += [runtime.keep_time(), runtime.deliver_alerts(), runtime.finish_catching_up()]
+    if (price_list := runtime.services.settings.price_list).refresh:
+        chores.append(runtime.price_list.keep_fresh(price_list))
     http = HttpServer(dispatch, traffic.connection_lost)
     async with _running(chores):
         server = await loop.create_server(http, sock=listener, backlog=BACKLOG)
         gc.freeze()  # the price list and the modules never need collecting
         gc.set_threshold(20_000)
-        on_ready(note.url)
+        on_ready(note.url, runtime)
         await stops.get()
-        await _drain(traffic, http, settings.drain_s, stops)
+        await _drain(traffic, http, runtime.services.settings.drain_s, stops)
         server.close()
         await http.shutdown(timeout=0.1)
 

@@ -1,19 +1,17 @@
-"""What the stages of a request share."""
+"""What the stages of a request share. A reload makes a new one, and requests keep their own."""
 
-import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from hashlib import sha256
 
 from proxy.books import Books
 from proxy.config.settings import Settings
 from proxy.metering.counting import Counter
-from proxy.metering.price_list import PriceList
 from proxy.metering.pricing import Pricer
-from proxy.upstreams.upstream import Upstream, open_upstreams
+from proxy.policy.applying import Policy
+from proxy.upstreams.upstream import Upstream
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Services:
     settings: Settings
     books: Books
@@ -22,23 +20,9 @@ class Services:
     counter: Counter
     pricer: Pricer
     upstreams: dict[str, Upstream]
+    policy: Policy
 
 
-@contextlib.asynccontextmanager
-async def connect_upstreams(
-    settings: Settings, pricer: Pricer
-) -> AsyncIterator[dict[str, Upstream]]:
-    upstreams = open_upstreams(settings, pricer)
-    try:
-        yield upstreams
-    finally:
-        for upstream in upstreams.values():
-            await upstream.client.close()
-
-
-@contextlib.asynccontextmanager
-async def open_services(settings: Settings, books: Books) -> AsyncIterator[Services]:
-    pricer = Pricer(PriceList(), settings.prices)
-    secret = sha256(books.folder.secret("secret").encode()).digest()
-    async with connect_upstreams(settings, pricer) as upstreams:
-        yield Services(settings, books, secret, Counter(), pricer, upstreams)
+async def disconnect(upstreams: Iterable[Upstream]) -> None:
+    for upstream in upstreams:
+        await upstream.client.close()

@@ -1,65 +1,62 @@
-"""The routes under /meterhouse/api/, as functions from a question to a JSON answer."""
+"""The table of routes under /meterhouse/api/, and the scopes that open each."""
 
 import re
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from collections.abc import Awaitable, Callable, Collection
+from typing import NamedTuple, get_args
 from urllib.parse import unquote
 
 from analytics.errors import QueryError, StoreError
-from analytics.listing import Listing, find_record
-from analytics.spend import Spend
+from proxy.admin import budgets, keys, records
+from proxy.admin.question import Answer, Question
 from proxy.books import Books
+from proxy.config.policies import Scope
 from proxy.failures import Failure
+from proxy.ledger.database import LedgerError
 
-Answer = dict[str, Any]
+ALL_SCOPES: tuple[Scope, ...] = get_args(Scope)
 
 
-@dataclass(frozen=True)
-class Question:
+class Route(NamedTuple):
     method: str
-    path: str
-    """What follows /meterhouse/api/, undecoded."""
-    params: Mapping[str, str] = field(default_factory=dict)
+    pattern: str
+    scopes: tuple[Scope, ...]
+    answer: Callable[..., Awaitable[Answer]]
 
 
-async def _requests(books: Books, question: Question) -> Answer:
-    return await books.read(Listing.parse(question.params).run)
-
-
-async def _request(books: Books, question: Question, record_id: str) -> Answer:
-    record = await books.read(partial(find_record, record_id=record_id.strip().lower()))
-    if record is None:
-        raise Failure("not_found", "no request has that id")
-    return record
-
-
-async def _spend(books: Books, question: Question) -> Answer:
-    return await books.read(Spend.parse(question.params).run)
-
-
-_ROUTES: list[tuple[str, str, Callable[..., Awaitable[Answer]]]] = [
-    ("GET", "requests", _requests),
-    ("GET", "requests/([^/]+)", _request),
-    ("GET", "spend", _spend),
+_OVERRIDE = "budgets/([^/]+)(?:/(.*))?"
+_ROUTES = [
+    Route("GET", "requests/?", ("read",), records.requests),
+    Route("GET", "requests/([^/]+)", ("read",), records.request),
+    Route("GET", "spend/?", ("read",), records.spend),
+    Route("GET", "budgets/?", ("read", "budgets"), budgets.listing),
+    Route("PUT", _OVERRIDE, ("budgets",), budgets.set_override),
+    Route("DELETE", _OVERRIDE, ("budgets",), budgets.remove_override),
+    Route("GET", "alerts/?", ("read", "budgets"), budgets.alerts),
+    Route("GET", "keys/?", ("keys",), keys.listing),
+    Route("POST", "keys/?", ("keys",), keys.create),
+    Route("DELETE", "keys/([^/]+)", ("keys",), keys.revoke),
 ]
 
 
-async def answer(books: Books, question: Question) -> Answer:
+async def answer(books: Books, question: Question, scopes: Collection[Scope]) -> Answer:
     allowed = []
-    for method, pattern, route in _ROUTES:
-        if not (found := re.fullmatch(pattern, question.path.rstrip("/"))):
+    for route in _ROUTES:
+        if not (found := re.fullmatch(route.pattern, question.path)):
             continue
-        if method != question.method:
-            allowed.append(method)
+        if route.method != question.method:
+            allowed.append(route.method)
             continue
+        if not any(scope in scopes for scope in route.scopes):
+            raise Failure("not_allowed", f"this needs a token with the scope {route.scopes[0]}")
+        parts = [part and unquote(part) for part in found.groups()]
         try:
-            return await route(books, question, *map(unquote, found.groups()))
+            return await route.answer(books, question, *parts)
         except QueryError as error:
             raise Failure("invalid_request", str(error)) from None
         except StoreError as error:
             raise Failure("store_unavailable", str(error)) from None
+        except LedgerError as error:
+            raise Failure("ledger_unavailable", str(error)) from None
     if allowed:
         raise Failure("method_not_allowed", f"use {allowed[0]}", {"Allow": ", ".join(allowed)})
     raise Failure("not_found", "there is no such route")

@@ -2,26 +2,39 @@
 
 import hmac
 from collections.abc import Sequence
+from functools import cached_property
 
 import msgspec
 from aiohttp import web
 
 from proxy.admin import api
-from proxy.books import Books
+from proxy.admin.question import Question
+from proxy.config.policies import Scope
 from proxy.dialects.errors import error_body
 from proxy.failures import Failure
-from proxy.pipeline.traffic import Traffic
+from proxy.runtime import Runtime
 
 PREFIX = "/meterhouse/"
 API_PREFIX = PREFIX + "api/"
+_MAX_BODY_BYTES = 65536
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
 class Admin:
-    def __init__(self, books: Books, traffic: Traffic, tokens: Sequence[str]) -> None:
-        self._books = books
-        self._traffic = traffic
-        self._tokens = [token.encode() for token in tokens]
+    def __init__(self, runtime: Runtime, own_token: str) -> None:
+        """`own_token` is for this machine's commands, and lasts as long as the process."""
+        self._runtime = runtime
+        self._own_token = own_token
+        self._admin_token()
+
+    def _admin_token(self) -> str:
+        if configured := self._runtime.services.settings.admin_token:
+            return configured.get_secret_value()
+        return self._generated_token
+
+    @cached_property
+    def _generated_token(self) -> str:
+        return self._runtime.books.folder.secret("admin_token")
 
     async def handle(self, request: web.BaseRequest) -> web.Response:
         path = request.raw_path.partition("?")[0]
@@ -32,27 +45,31 @@ class Admin:
                 return self._ready()
             if not path.startswith(API_PREFIX):
                 raise Failure("not_found", "there is no such route")
-            self._authorize(request)
-            question = api.Question(request.method, path.removeprefix(API_PREFIX), _params(request))
-            return _json(await api.answer(self._books, question))
+            scopes, route = self._scopes(request), path.removeprefix(API_PREFIX)
+            question = Question(request.method, route, _params(request), await _body(request))
+            answer = await api.answer(self._runtime.books, question, scopes)
+            return _json(answer, 201 if request.method == "POST" else 200)
         except Failure as failure:
             body = error_body("openai", failure.status, failure.code, str(failure))
             return _response(body, failure.status, failure.headers)
 
-    def _authorize(self, request: web.BaseRequest) -> None:
+    def _scopes(self, request: web.BaseRequest) -> Sequence[Scope]:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        given = token.strip().encode(errors="replace")
-        is_known = any(hmac.compare_digest(given, known) for known in self._tokens)
-        if scheme.lower() != "bearer" or not is_known:
-            raise Failure(
-                "invalid_key",
-                "send Authorization: Bearer with the admin token",
-                {"WWW-Authenticate": "Bearer"},
-            )
+        given = token.strip().encode(errors="replace") if scheme.lower() == "bearer" else b""
+        narrower = self._runtime.services.settings.tokens.values()
+        known: dict[str, Sequence[Scope]] = {
+            t.secret.get_secret_value(): t.scopes for t in narrower
+        }
+        known |= dict.fromkeys((self._admin_token(), self._own_token), api.ALL_SCOPES)
+        for secret, scopes in known.items():
+            if hmac.compare_digest(given, secret.encode()):
+                return scopes
+        message = "send Authorization: Bearer with the admin token, or with one from [tokens]"
+        raise Failure("invalid_key", message, {"WWW-Authenticate": "Bearer"})
 
     def _ready(self) -> web.Response:
         """Anyone may ask, so the body has states and no error texts."""
-        books, traffic = self._books, self._traffic
+        books, traffic = self._runtime.books, self._runtime.traffic
         backlog = books.journal.backlog()
         ledger_is_up = backlog is not None and not books.database.error
         ready = ledger_is_up and not traffic.draining
@@ -66,6 +83,15 @@ class Admin:
             "clickhouse": {"state": "down" if books.shipper.error else "ok"},
         }
         return _json({"ready": ready, "parts": parts}, 200 if ready else 503)
+
+
+async def _body(request: web.BaseRequest) -> bytes:
+    body = b""
+    while len(body) <= _MAX_BODY_BYTES and (chunk := await request.content.readany()):
+        body += chunk
+    if len(body) > _MAX_BODY_BYTES:
+        raise Failure("too_large", f"the body is over {_MAX_BODY_BYTES >> 10} KB")
+    return body
 
 
 def _params(request: web.BaseRequest) -> dict[str, str]:

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from proxy.cli import check, report, serve, show, store, tail
+from proxy.cli import alerts, budgets, check, keys, report, serve, show, store, tail
 from proxy.cli.terminal import printable
 from proxy.problem import Problem
 
@@ -19,7 +19,8 @@ app = typer.Typer(
 )
 for command in (serve.serve, report.report, tail.tail, show.show, check.check):
     app.command()(command)
-app.add_typer(store.app, name="store")
+for group in (keys, budgets, alerts, store):
+    app.add_typer(group.app, name=group.__name__.rpartition(".")[2])
 
 
 def main() -> None:

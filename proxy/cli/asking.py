@@ -5,9 +5,9 @@ import http.client
 import json
 import time
 from collections.abc import Mapping
-from typing import Any
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
+from proxy.admin.question import Answer, Question
 from proxy.config.settings import Settings
 from proxy.failures import Failure
 from proxy.ledger.folder import DataFolder, FolderBusy, ServerNote
@@ -25,9 +25,23 @@ class ServerGone(Problem):
     pass
 
 
-def ask(settings: Settings, path: str, params: Mapping[str, str] | None = None) -> dict[str, Any]:
-    folder, params = DataFolder(settings.data_dir), params or {}
-    if not folder.ledger.exists() and not folder.path.is_file() and not settings.clickhouse.url:
+def segment(text: str) -> str:
+    return quote(text, safe="", errors="replace")
+
+
+def ask(
+    settings: Settings,
+    path: str,
+    params: Mapping[str, str] | None = None,
+    method: str = "GET",
+    body: object = None,
+    is_configured: bool = False,
+) -> Answer:
+    """`is_configured` says that there is an answer even if the proxy has never run."""
+    folder = DataFolder(settings.data_dir)
+    question = Question(method, path, params or {}, json.dumps(body).encode() if body else b"")
+    is_new = not (folder.ledger.exists() or folder.path.is_file() or settings.clickhouse.url)
+    if is_new and method == "GET" and not is_configured:
         raise NoData(f"the proxy has never run on the data folder {folder.path}")
     deadline = time.monotonic() + _BUSY_WAIT_S
     while True:
@@ -36,24 +50,25 @@ def ask(settings: Settings, path: str, params: Mapping[str, str] | None = None) 
         except FolderBusy:
             # Whoever has it may be a server that is starting or stopping, or another command.
             try:
-                return ask_server(folder.server(), path, params)
+                return ask_server(folder.server(), question)
             except ServerGone:
                 if time.monotonic() < deadline:
                     time.sleep(0.1)
                     continue
             raise
-        return asyncio.run(_ask_books(settings, folder, path, params))
+        return asyncio.run(_ask_books(settings, folder, question))
 
 
-def ask_server(note: ServerNote | None, path: str, params: Mapping[str, str]) -> dict[str, Any]:
+def ask_server(note: ServerNote | None, question: Question) -> Answer:
     if note is None:
         raise ServerGone("the proxy is not running")
     connection = http.client.HTTPConnection(urlsplit(note.url).netloc, timeout=_ANSWER_WAIT_S)
+    target = f"/meterhouse/api/{question.path}?{urlencode(question.params, errors='replace')}"
     try:
-        target = f"/meterhouse/api/{path}?{urlencode(params, errors='replace')}"
-        connection.request("GET", target, headers={"Authorization": f"Bearer {note.token}"})
+        headers = {"Authorization": f"Bearer {note.token}"}
+        connection.request(question.method, target, question.body, headers)
         response = connection.getresponse()
-        answer: dict[str, Any] = json.load(response)
+        answer: Answer = json.load(response)
     except (OSError, http.client.HTTPException, ValueError):
         raise ServerGone(f"the proxy at {note.url} does not answer") from None
     finally:
@@ -65,17 +80,21 @@ def ask_server(note: ServerNote | None, path: str, params: Mapping[str, str]) ->
     return answer
 
 
-async def _ask_books(
-    settings: Settings, folder: DataFolder, path: str, params: Mapping[str, str]
-) -> dict[str, Any]:
+async def _ask_books(settings: Settings, folder: DataFolder, question: Question) -> Answer:
     from analytics.errors import StoreError
     from analytics.shipper import SourceError
-    from proxy.admin.api import Question, answer
+    from proxy.admin.api import ALL_SCOPES, answer
     from proxy.books import open_books
+    from proxy.policy.applying import apply_policy
 
     async with open_books(settings, folder) as books:
         try:
-            await books.shipper.flush()
-            return await answer(books, Question("GET", path, params))
+            if question.path.startswith("keys"):
+                books.keys.configure(settings.keys)
+            elif question.path.startswith("budgets"):
+                await apply_policy(books, settings, is_serving=False)
+            elif not question.path.startswith("alerts"):
+                await books.shipper.flush()
+            return await answer(books, question, ALL_SCOPES)
         except (Failure, StoreError, SourceError) as error:
             raise Problem(str(error)) from None

@@ -20,6 +20,7 @@ Config = Annotated[
 DataDir = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Default: meterhouse in your data folder.")
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Where = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME=VALUE", help="Only these requests, such as user=ada. Repeatable."),
@@ -30,11 +31,11 @@ def settings_from(config: Path | None, data_dir: Path | None) -> Settings:
     return load(find_file(config), data_dir=data_dir)
 
 
-def filters_from(where: list[str] | None) -> dict[str, str]:
-    pairs = [condition.partition("=") for condition in where or ()]
+def pairs_from(option: str, values: list[str] | None) -> dict[str, str]:
+    pairs = [value.partition("=") for value in values or ()]
     if not all(equals for _, equals, _ in pairs):
-        raise Problem("--where takes NAME=VALUE, such as model=gpt-4o or tags.env=prod")
-    filters = {name.strip(): value for name, _, value in pairs}
-    if len(filters) < len(pairs):
-        raise Problem("--where takes each name once")
-    return filters
+        raise Problem(f"{option} takes NAME=VALUE")
+    named = {name.strip(): value for name, _, value in pairs}
+    if len(named) < len(pairs):
+        raise Problem(f"{option} takes each name once")
+    return named

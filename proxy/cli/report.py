@@ -11,7 +11,7 @@ import typer
 
 from analytics.errors import QueryError
 from proxy.cli.asking import NoData, ask
-from proxy.cli.options import Config, DataDir, Where, filters_from, settings_from
+from proxy.cli.options import Config, DataDir, Where, pairs_from, settings_from
 from proxy.cli.terminal import dollars, print_table, printable
 from proxy.problem import Problem
 
@@ -47,7 +47,12 @@ def report(
     from analytics.spend import MEASURES, Spend
 
     settings = settings_from(config, data_dir)
-    params = filters_from(where) | {"by": by, "since": since, "until": until, "timezone": timezone}
+    params = pairs_from("--where", where) | {
+        "by": by,
+        "since": since,
+        "until": until,
+        "timezone": timezone,
+    }
     try:
         groups = Spend.parse(params).by
         rows = ask(settings, "spend", params)["rows"]

@@ -1,14 +1,21 @@
 """meterhouse serve"""
 
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from proxy.cli.options import Config, DataDir
 from proxy.config.loading import find_file, load
+from proxy.config.policies import BudgetSettings
 from proxy.config.settings import Settings
 from proxy.ledger.folder import DataFolder
+
+if TYPE_CHECKING:
+    from proxy.runtime import Runtime
+
+_BUDGETS_SHOWN = 10
 
 
 def serve(
@@ -20,22 +27,38 @@ def serve(
 ) -> None:
     """Run the proxy."""
     file = find_file(config)
-    settings = load(file, listen=listen, data_dir=data_dir)
+    read = partial(load, file, listen=listen, data_dir=data_dir)
+    settings = read()
 
     import uvloop
 
     from proxy import server
 
-    uvloop.run(server.serve(settings, lambda url: print(_banner(settings, file, url), flush=True)))
+    def announce(url: str, runtime: "Runtime") -> None:
+        print(_banner(settings, file, url, runtime.books.keys.ever_defined), flush=True)
+
+    uvloop.run(server.serve(settings, read, announce))
 
 
-def _banner(settings: Settings, file: Path | None, url: str) -> str:
+def _budget(budget: BudgetSettings) -> str:
+    each = f" for each {budget.per}" if budget.per else ""
+    span = {"total": "in all", "hour": "an hour"}.get(budget.window, f"a {budget.window}")
+    return f"{budget.name}: ${budget.usd:,f} {span}{each}, {budget.enforce}"
+
+
+def _banner(settings: Settings, file: Path | None, url: str, has_keys: bool) -> str:
+    budgets = [_budget(budget) for budget in settings.budgets[:_BUDGETS_SHOWN]] or ["none"]
+    if len(settings.budgets) > _BUDGETS_SHOWN:
+        budgets.append(f"and {len(settings.budgets) - _BUDGETS_SHOWN} more")
+    needs_key = has_keys and not settings.allow_anonymous
     token_file = DataFolder(settings.data_dir).admin_token
     lines = [
         f"Meterhouse is listening on {url}",
         f"  Configuration  {file or 'none, so the defaults'}",
         f"  Data           {settings.data_dir}",
         f"  Upstreams      {', '.join(settings.upstreams)}",
+        f"  Callers        {'need a Meterhouse key' if needs_key else 'need no Meterhouse key'}",
+        "  Budgets        " + ("\n" + " " * 17).join(budgets),
         f"  Admin token    {'as configured' if settings.admin_token else token_file}",
         "",
         "Point your programs at it:",

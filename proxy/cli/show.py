@@ -2,12 +2,11 @@
 
 import json
 from typing import Annotated, Any
-from urllib.parse import quote
 
 import typer
 
-from proxy.cli.asking import ask
-from proxy.cli.options import Config, DataDir, settings_from
+from proxy.cli.asking import ask, segment
+from proxy.cli.options import AsJson, Config, DataDir, settings_from
 from proxy.cli.terminal import dollars, print_table, printable
 from proxy.problem import Problem
 
@@ -18,15 +17,14 @@ _BAR = 40
 
 def show(
     id: Annotated[str, typer.Argument(help="From x-meterhouse-request-id, or from tail.")],
-    as_json: Annotated[bool, typer.Option("--json", help="The whole record.")] = False,
+    as_json: AsJson = False,
     config: Config = None,
     data_dir: DataDir = None,
 ) -> None:
     """Show one request, with its waterfall."""
     if not id.strip():
         raise Problem("the id is empty")
-    path = "requests/" + quote(id, safe="", errors="replace")
-    record = ask(settings_from(config, data_dir), path)
+    record = ask(settings_from(config, data_dir), f"requests/{segment(id)}")
     if as_json:
         print(json.dumps(record, indent=2))
         return
@@ -63,6 +61,10 @@ def _facts(record: Record) -> dict[str, str]:
         "Counted": parts and f"{record['counted_input_tokens']:,} tokens ({parts})",
         "Cost": f"{dollars(record['cost_usd'])} (usage: {record['usage_source']}, "
         f"price: {record['cost_source']}, billing: {record['billing']})",
+        "Charged": ", ".join(
+            f"{dollars(charge['usd'])} to {charge['budget']} {charge['subject']}".rstrip()
+            for charge in record["charges"]
+        ),
         "No rate": ", ".join(gaps),
         "Took": f"{record['duration_ms']:,.1f} ms"
         + ("" if first_token is None else f", first token at {first_token:,.1f} ms"),

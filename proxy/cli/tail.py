@@ -10,8 +10,9 @@ from typing import Annotated, Any
 
 import typer
 
+from proxy.admin.question import Question
 from proxy.cli.asking import NoData, ServerGone, ask, ask_server
-from proxy.cli.options import Config, DataDir, Where, filters_from, settings_from
+from proxy.cli.options import Config, DataDir, Where, pairs_from, settings_from
 from proxy.cli.terminal import dollars, printable
 from proxy.ledger.folder import DataFolder
 
@@ -32,7 +33,7 @@ def tail(
     data_dir: DataDir = None,
 ) -> None:
     """Follow requests as they end."""
-    settings, filters = settings_from(config, data_dir), filters_from(where)
+    settings, filters = settings_from(config, data_dir), pairs_from("--where", where)
     show = json.dumps if as_json else _line
     latest: list[Record] = []
     with contextlib.suppress(NoData):
@@ -69,7 +70,8 @@ def _follow(folder: DataFolder, filters: dict[str, str], started: datetime) -> I
 def _stored_since(folder: DataFolder, params: dict[str, str]) -> list[Record]:
     records, cursor = [], ""
     while cursor is not None:
-        page = ask_server(folder.server(), "requests", params | {"limit": "1000", "cursor": cursor})
+        asked = params | {"limit": "1000", "cursor": cursor}
+        page = ask_server(folder.server(), Question("GET", "requests", asked))
         records += page["requests"]
         cursor = page["next_cursor"]
     return records

@@ -16,7 +16,7 @@ _MESSAGES = {
     "missing": "is missing",
     "model_type": "must be a table",
     "dict_type": "must be a table",
-    "list_type": "must be a list",
+    "list_type": "must be a list, or for tables be written [[NAME]]",
 }
 
 
@@ -36,18 +36,23 @@ def dotted(place: Sequence[str | int]) -> str:
 
 
 def describe(error: ValidationError, file: Path | None, given: dict[str, Any]) -> str:
-    """Describe the first fault. `given` holds what came from flags and the environment."""
+    """`given` holds what came from flags and the environment."""
+    place, fault = first_fault(error, Settings)
+    source = "a flag or METERHOUSE_ variable" if file is None or _holds(given, place) else file
+    return f"{source}: {fault}"
+
+
+def first_fault(error: ValidationError, root: type[BaseModel]) -> tuple[Sequence[str | int], str]:
     # A misspelt name also makes the right one missing, and is the more useful to hear of.
     faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-    place, kind = faults[0]["loc"], faults[0]["type"]
+    place, kind = [step for step in faults[0]["loc"] if step != "[key]"], faults[0]["type"]
     if kind == "extra_forbidden":
-        message = _unknown(place, faults[0]["input"])
+        message = _unknown(root, place, faults[0]["input"])
     else:
         message = _MESSAGES.get(kind) or faults[0]["msg"].removeprefix("Value error, ")
         message = re.sub(r"^\w+ should", "must", message)
-    source = "a flag or METERHOUSE_ variable" if file is None or _holds(given, place) else file
     more = f" (and {len(faults) - 1} more)" if len(faults) > 1 else ""
-    return f"{source}: {dotted(place)}: {message}{more}"
+    return place, f"{dotted(place) or 'the body'}: {message}{more}"
 
 
 def _holds(value: Any, place: Sequence[str | int]) -> bool:
@@ -56,20 +61,19 @@ def _holds(value: Any, place: Sequence[str | int]) -> bool:
     return place[0] in value and _holds(value[place[0]], place[1:])
 
 
-def _unknown(place: Sequence[str | int], value: Any) -> str:
+def _unknown(root: type[BaseModel], place: Sequence[str | int], value: Any) -> str:
     name = str(place[-1])
-    known = list(_table_at(place[:-1]).model_fields)
+    known = list(_table_at(root, place[:-1]).model_fields)
     if len(place) == 3 and place[0] == "prices" and isinstance(value, dict):
         return f'a name with a dot needs quotes, as in [prices."{place[1]}.{name}"]'
-    if len(place) > 1 and name in Settings.model_fields:
+    if len(place) > 1 and name in root.model_fields:
         return "unknown setting here: put it above the first [table]"
     if near := difflib.get_close_matches(name.lower(), known, n=1):
         return f"unknown setting: did you mean {near[0]}?"
     return f"unknown setting: use one of {', '.join(known)}"
 
 
-def _table_at(place: Sequence[str | int]) -> type[BaseModel]:
-    table: type[BaseModel] = Settings
+def _table_at(table: type[BaseModel], place: Sequence[str | int]) -> type[BaseModel]:
     steps = iter(place)
     for step in steps:
         annotation = table.model_fields[str(step)].annotation

@@ -1,12 +1,21 @@
 """Every setting, with its default. docs/configuration.md describes each."""
 
 import re
+from collections import Counter
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
 import platformdirs
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from proxy.config.policies import (
+    BudgetSettings,
+    KeySettings,
+    LimitSettings,
+    Name,
+    TokenSettings,
+    WebhookSettings,
+)
 from proxy.config.values import (
     Address,
     Amount,
@@ -105,6 +114,28 @@ class Settings(Table):
     prices: dict[str, PriceSettings] = {}
     price_list: PriceListSettings = PriceListSettings()
     clickhouse: ClickHouseSettings = ClickHouseSettings()
+    tokens: dict[Name, TokenSettings] = {}
+    keys: dict[Name, KeySettings] = {}
+    budgets: list[BudgetSettings] = []
+    limits: list[LimitSettings] = []
+    webhooks: list[WebhookSettings] = []
+
+    @field_validator("budgets", "limits")
+    @classmethod
+    def _distinct_names(cls, rules: list[BudgetSettings | LimitSettings]) -> Any:
+        for name, count in Counter(rule.name for rule in rules).items():
+            if count > 1:
+                raise ValueError(f"two are named {name}")
+        return rules
+
+    @field_validator("keys", "tokens")
+    @classmethod
+    def _distinct_secrets(cls, tables: dict[str, KeySettings | TokenSettings]) -> Any:
+        owners: dict[str, str] = {}
+        for name, table in tables.items():
+            if (owner := owners.setdefault(table.secret.get_secret_value(), name)) != name:
+                raise ValueError(f"{owner} and {name} have the same secret")
+        return tables
 
     @field_validator("upstreams", mode="before")
     @classmethod

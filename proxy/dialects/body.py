@@ -1,7 +1,9 @@
 """A JSON object whose fields are decoded only when asked for, and edited by splicing."""
 
+import json
 import re
-from typing import Any, Self
+from collections import Counter
+from typing import Any, NamedTuple, Self
 
 import msgspec
 from msgspec import Raw
@@ -10,8 +12,15 @@ from proxy.dialects.loose import UNREADABLE, load, repair
 
 _fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _elements = msgspec.json.Decoder(list[Raw]).decode
-_KEY = re.compile(rb'\s*[{,]\s*"(?:[^"\\]++|\\.)*+"\s*:\s*')
+_KEY = re.compile(rb'\s*[{,]\s*("(?:[^"\\]++|\\.)*+")\s*:\s*')
 _END = re.compile(rb"\s*[{]?\s*}\s*")
+_skip_value = json.JSONDecoder().raw_decode
+
+
+class _Span(NamedTuple):
+    name: str
+    start: int
+    end: int
 
 
 class Body:
@@ -50,25 +59,45 @@ class Body:
     def splice(self, name: str, value: bytes) -> bytes | None:
         """Set one field, and leave every other byte alone.
 
-        Returns None if a field is repeated, since there is no telling which the provider reads.
+        Returns None if it is repeated, since there is no telling which one the provider reads.
         """
         spans = self._spans()
-        if spans is None:
+        own = [span for span in spans if span.name == name]
+        if len(own) > 1 or (self.fields and not spans):
             return None
-        if name in spans:
-            start, end = spans[name]
-            return b"".join((self.data[:start], value, self.data[end:]))
-        end = max((end for _, end in spans.values()), default=self.data.index(b"{") + 1)
+        if own:
+            return b"".join((self.data[: own[0].start], value, self.data[own[0].end :]))
+        end = spans[-1].end if spans else self.data.index(b"{") + 1
         field = b'%s"%s":%s' % (b"," if spans else b"", name.encode(), value)
         return b"".join((self.data[:end], field, self.data[end:]))
 
-    def _spans(self) -> dict[str, tuple[int, int]] | None:
+    def repeated(self) -> list[str]:
+        """Names given twice, less their case and underscores, which some servers ignore."""
+        spans = self._spans()
+        names = [span.name for span in spans] if spans else [*self.fields] * 2
+        plain = [name.replace("_", "").lower() for name in names]
+        if len(set(plain)) == len(plain):
+            return []
+        return [name for name, count in Counter(plain).items() if count > 1]
+
+    def _spans(self) -> list[_Span]:
         """Where each value lies. Walking the fields in order fails only if one was repeated."""
-        spans, position = {}, 0
+        spans, position = [], 0
         for name, raw in self.fields.items():
             key = _KEY.match(self._readable, position)
             if key is None or not self._readable.startswith(raw, key.end()):
-                return None
+                return self._scanned_spans()
             position = key.end() + len(raw)
-            spans[name] = key.end(), position
-        return spans if _END.fullmatch(self._readable, position) else None
+            spans.append(_Span(name, key.end(), position))
+        return spans if _END.fullmatch(self._readable, position) else self._scanned_spans()
+
+    def _scanned_spans(self) -> list[_Span]:
+        """The slow way. Empty if even that fails."""
+        text, spans, position = self._readable.decode("latin-1"), [], 0
+        try:
+            while key := _KEY.match(self._readable, position):
+                position = _skip_value(text, key.end())[1]
+                spans.append(_Span(load(key[1]) or "", key.end(), position))
+        except UNREADABLE:
+            return []
+        return spans

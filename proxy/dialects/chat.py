@@ -10,6 +10,7 @@ from proxy.dialects.dialect import Dialect
 from proxy.dialects.facts import Ask, Usage
 from proxy.dialects.loose import Fields, mapping, mappings, name
 from proxy.dialects.openai_usage import has_counts, stated_usd, usage_item
+from proxy.dialects.reach import chat_reach
 from proxy.dialects.reading import Event, Reading, service_tier
 
 _OUTPUT_FIELDS = ("content", "reasoning_content", "reasoning", "refusal")
@@ -106,4 +107,4 @@ class ChatReading(Reading):
         return items if items and adds_up else [total]
 
 
-CHAT = Dialect("chat", ask, prompt, ChatReading, "openai")
+CHAT = Dialect("chat", ask, prompt, chat_reach, ChatReading, "openai")

@@ -7,6 +7,7 @@ from typing import Literal
 from proxy.dialects.body import Body
 from proxy.dialects.facts import Ask
 from proxy.dialects.parts import Prompt
+from proxy.dialects.reach import Reach
 from proxy.dialects.reading import Reading
 
 ErrorShape = Literal["openai", "responses", "anthropic", "gemini"]
@@ -18,6 +19,8 @@ class Dialect:
     ask: Callable[[Body], Ask]
     prompt: Callable[[Body, str], Prompt]
     """Takes the model's name too, since what surrounds the text depends on the model."""
+    reach: Callable[[Body, str, bool], Reach]
+    """Takes the model's name, and whether OpenAI itself serves it. Raises Doubt."""
     reading: Callable[[], Reading]
     error_shape: ErrorShape | None
     """None where several providers have the endpoint, each with its own errors."""

@@ -107,7 +107,10 @@ _DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
 _WORD = re.compile(r"[a-z_]{1,24}|v\d[a-z\d]{0,8}|[a-z]{1,12}(?:[A-Z][a-z]{1,12}){1,2}")
 _MAX_SEGMENTS = 8
 _FREE_TO_READ = re.compile(r"/(?:content|results|download)\b|:download\Z|/steps\b")
-_FREE_TO_WRITE = re.compile(r"/(?:files|uploads|assistants|conversations)\b|/threads\Z")
+_FREE_TO_WRITE = re.compile(
+    r"(?:/(?:api|openai|upload|v\d[a-z\d]*))*"
+    r"(?:/(?:files|uploads|assistants|conversations|vector_stores)(?:/|\Z)|/threads\Z)"
+)
 
 
 @lru_cache(maxsize=1024)
@@ -129,7 +132,7 @@ def classify(method: str, path: str) -> Endpoint:
     if method == "GET":
         billing = _FREE if _FREE_TO_READ.search(path) else _FETCH
     elif method in ("POST", "PUT", "PATCH"):
-        billing = _FREE if _FREE_TO_WRITE.search(path) else _UNKNOWN
+        billing = _FREE if _FREE_TO_WRITE.match(path) and not path.endswith("/search") else _UNKNOWN
     else:
         billing = _FREE
     return Endpoint(_template(path), PLAIN, billing, _LISTED)

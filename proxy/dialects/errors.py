@@ -43,9 +43,11 @@ def _document(shape: ErrorShape, status: int, code: str, message: str) -> dict[s
     ours = status >= 500
     if shape == "anthropic":
         kind = _ANTHROPIC.get(status, "api_error" if ours else "invalid_request_error")
+        kind = "billing_error" if code == "budget_exceeded" else kind
         return {"type": "error", "error": {"type": kind, "message": message}}
     if shape == "gemini":
         kind = _GOOGLE.get(status, "INTERNAL" if ours else "INVALID_ARGUMENT")
         return {"error": {"code": status, "message": message, "status": kind}}
     kind = _OPENAI.get(status, "server_error" if ours else "invalid_request_error")
+    kind = "insufficient_quota" if code == "budget_exceeded" else kind
     return {"error": {"message": message, "type": kind, "param": None, "code": code}}

@@ -17,6 +17,7 @@ from proxy.dialects.parts import (
     spell_schema,
     spell_system,
 )
+from proxy.dialects.reach import gemini_reach
 from proxy.dialects.reading import Event, Reading, service_tier
 
 _BY_MODALITY = {
@@ -104,4 +105,4 @@ class GeminiReading(Reading):
         return counts
 
 
-GEMINI = Dialect("gemini", ask, prompt, GeminiReading, "gemini")
+GEMINI = Dialect("gemini", ask, prompt, gemini_reach, GeminiReading, "gemini")

@@ -18,6 +18,7 @@ from proxy.dialects.parts import (
     spell_schema,
     spell_system,
 )
+from proxy.dialects.reach import messages_reach
 from proxy.dialects.reading import Event, Reading, service_tier
 
 _LEFT_OUT_OF_TOTALS = ("compaction", "advisor_message")
@@ -165,4 +166,4 @@ def _item(usage: dict[str, Any]) -> Item:
     )
 
 
-MESSAGES = Dialect("messages", ask, prompt, MessagesReading, "anthropic")
+MESSAGES = Dialect("messages", ask, prompt, messages_reach, MessagesReading, "anthropic")

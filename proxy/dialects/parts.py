@@ -6,6 +6,8 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec import Raw
 
+from proxy.dialects.loose import mappings
+
 Kind = Literal["system", "tools", "history", "tool_results", "last_turn"]
 
 MEDIA_TOKENS = 800
@@ -13,8 +15,11 @@ MEDIA_TOKENS = 800
 TURN_TOKENS = 4
 
 _MEDIA_TYPES = {"image", "image_url", "input_image", "input_audio", "input_file", "file"}
-_MEDIA_TYPES |= {"computer_screenshot", "image_generation_call", "base64", "url"}
+_MEDIA_TYPES |= {"computer_screenshot", "image_generation_call", "base64", "url", "item_reference"}
+_MEDIA_TYPES |= {"video_url", "audio_url", "document_url", "container_upload"}
 _MEDIA_FIELDS = {"inlineData", "inline_data", "fileData", "file_data"}
+_CALLERS_TOOLS = (None, "function", "custom", "namespace")
+_GEMINI_FUNCTIONS = {"functionDeclarations", "function_declarations"}
 _DATA_FIELDS = {"args", "input", "response"}
 _UNREAD_FIELDS = {"type", "role", "id", "call_id", "tool_use_id", "tool_call_id", "status"}
 _UNREAD_FIELDS |= {"cache_control", "data", "model", "signature", "encrypted_content"}
@@ -28,6 +33,8 @@ class Spelled(NamedTuple):
     texts: list[str]
     extra: int = 0
     """Tokens that aren't in the texts: a turn's markers, and media."""
+    open_ended: bool = False
+    """Whether it brings in what can't be counted here: media, stored items, a provider's tools."""
 
 
 Speller = Callable[[Any], Spelled]
@@ -48,7 +55,7 @@ def compact(value: Any) -> str:
 
 def spell(kind: Kind, value: Any, extra: int = 0) -> Spelled:
     """Gather the text that a model reads from content of any dialect."""
-    texts, stack = [], [value]
+    texts, stack, has_media = [], [value], False
     while stack:
         value = stack.pop()
         if type(value) is str:
@@ -59,14 +66,14 @@ def spell(kind: Kind, value: Any, extra: int = 0) -> Spelled:
             stack += value
         elif type(value) is dict:
             if _is_media(value):
-                extra += MEDIA_TOKENS
+                extra, has_media = extra + MEDIA_TOKENS, True
                 continue
             for field, inner in value.items():
                 if field in _DATA_FIELDS and type(inner) is dict:
                     texts.append(compact(inner))
                 elif field not in _UNREAD_FIELDS:
                     stack.append(inner)
-    return Spelled(kind, texts, extra)
+    return Spelled(kind, texts, extra, has_media)
 
 
 def _is_media(block: dict[str, Any]) -> bool:
@@ -85,4 +92,15 @@ def spell_input(value: Any) -> Spelled:
 
 def spell_schema(value: Any) -> Spelled:
     """Tool definitions, or the format of the answer."""
-    return Spelled("tools", [compact(value)] if value else [])
+    return Spelled("tools", [compact(value)] if value else [], 0, has_provider_tools(value))
+
+
+def has_provider_tools(tools: Any) -> bool:
+    """Whether any tool is more than a function that the caller declares and runs."""
+    for tool in mappings(tools):
+        if "type" in tool or "name" in tool:
+            if tool.get("type") not in _CALLERS_TOOLS:
+                return True
+        elif not tool.keys() <= _GEMINI_FUNCTIONS:
+            return True
+    return False

@@ -9,6 +9,7 @@ from proxy.dialects.facts import Ask, Usage, item
 from proxy.dialects.loose import Fields, amount, count, mapping, name, text
 from proxy.dialects.openai_usage import has_counts, stated_usd, usage_item
 from proxy.dialects.parts import Prompt, parts_of, spell_input
+from proxy.dialects.reach import plain_reach
 from proxy.dialects.reading import Event, Reading, service_tier
 
 _UNFINISHED = {"queued", "validating", "in_progress", "finalizing", "cancelling", "requires_action"}
@@ -27,10 +28,9 @@ def ask(body: Body) -> Ask:
     )
 
 
-def form_model(data: bytes) -> str:
-    """The `model` field, if it is in this piece of a multipart form."""
-    field = _FORM_MODEL.search(data)
-    return field[1].decode() if field else ""
+def form_models(data: bytes) -> list[str]:
+    """The value of each `model` field in this piece of a multipart form."""
+    return [value.decode() for value in _FORM_MODEL.findall(data)]
 
 
 def prompt(body: Body, model: str) -> Prompt:
@@ -77,4 +77,4 @@ def _usage(document: Fields) -> Usage | None:
     return Usage([billed], tier, stated_usd(usage))
 
 
-PLAIN = Dialect("plain", ask, prompt, PlainReading, None)
+PLAIN = Dialect("plain", ask, prompt, plain_reach, PlainReading, None)

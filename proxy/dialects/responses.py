@@ -18,6 +18,7 @@ from proxy.dialects.parts import (
     spell_schema,
     spell_system,
 )
+from proxy.dialects.reach import responses_reach
 from proxy.dialects.reading import Event, Reading, service_tier
 
 _CLOSING = {"response.completed", "response.incomplete", "response.failed", "response.cancelled"}
@@ -124,4 +125,4 @@ class ResponsesReading(Reading):
         return self._usage
 
 
-RESPONSES = Dialect("responses", ask, prompt, ResponsesReading, "responses")
+RESPONSES = Dialect("responses", ask, prompt, responses_reach, ResponsesReading, "responses")

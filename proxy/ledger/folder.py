@@ -31,6 +31,7 @@ class DataFolder:
         self.ledger = path / "ledger.sqlite3"
         self.clickhouse = path / "clickhouse"
         self.admin_token = path / "admin_token"
+        self.keys_required = path / "keys_required"
         self._note = path / "server.json"
         self._lock: int | None = None
 

@@ -8,6 +8,7 @@ import msgspec
 from analytics.record import Record
 from analytics.shipper import SourceError
 from analytics.writes import Batch
+from proxy.ledger.counters import CounterTable, Owed
 from proxy.ledger.database import Database, LedgerError
 
 _ENDS = "SELECT (SELECT min(place) FROM journal), (SELECT max(place) FROM journal)"
@@ -23,18 +24,25 @@ class Journal:
         self._numbers = itertools.count(1)
         self._unsent: int | None = None
 
-    def recover(self) -> int:
+    def recover(self, counters: CounterTable) -> int:
         """Settle the openings that a dead process left, and return their number."""
-        ((left,),) = self._database.read("SELECT count(*) FROM openings")
+        left = self._database.read("SELECT owed FROM openings")
         if left:
             self._database.write("INSERT INTO journal (record) SELECT record FROM openings")
             self._database.write("DELETE FROM openings")
-        return int(left)
+        for (owed,) in left:
+            if owed:
+                counters.recover(owed)
+        return len(left)
 
-    def open(self, record: Record, slot: int | None) -> int:
-        """Write an opening, or rewrite the one in `slot`. Returns its slot."""
+    def open(self, record: Record, owed: Owed | None, slot: int | None) -> int:
+        """Write an opening, or rewrite the one in `slot`, and return its slot.
+
+        `owed` is the part of the record's charges that the counters don't have yet.
+        """
         slot = slot or next(self._slots)
-        self._database.write("REPLACE INTO openings VALUES (?, ?)", slot, _encode(record))
+        values = slot, _encode(record), owed and _encode(owed)
+        self._database.write("REPLACE INTO openings VALUES (?, ?, ?)", *values)
         return slot
 
     def settle(self, record: Record, slot: int | None) -> None:

@@ -13,6 +13,27 @@ MIGRATIONS = [
         digest BLOB PRIMARY KEY, owner TEXT NOT NULL, unpaid BLOB
     ) WITHOUT ROWID;
     """,
+    """
+    ALTER TABLE openings ADD COLUMN owed BLOB;
+    CREATE TABLE keys (digest BLOB PRIMARY KEY, terms BLOB NOT NULL);
+    CREATE TABLE budgets (id TEXT PRIMARY KEY, since REAL NOT NULL, caught_up INTEGER NOT NULL);
+    CREATE TABLE counters (
+        budget TEXT, window INTEGER, subject TEXT, charged INTEGER NOT NULL DEFAULT 0,
+        earlier INTEGER NOT NULL DEFAULT 0, plan TEXT NOT NULL DEFAULT '',
+        alerted TEXT NOT NULL DEFAULT '', PRIMARY KEY (budget, window, subject)
+    ) WITHOUT ROWID;
+    CREATE TABLE overrides (
+        name TEXT, subject BLOB, nanos INTEGER NOT NULL, expires_at REAL,
+        PRIMARY KEY (name, subject)
+    );
+    CREATE TABLE kept_holds (thing BLOB PRIMARY KEY, owed BLOB NOT NULL);
+    CREATE TABLE deliveries (
+        alert TEXT, receiver TEXT, host TEXT, time REAL, body BLOB, state TEXT, attempts INTEGER,
+        due REAL, error TEXT, PRIMARY KEY (alert, receiver)
+    );
+    CREATE INDEX pending ON deliveries (receiver, due) WHERE state = 'pending';
+    CREATE TABLE raised (key TEXT PRIMARY KEY, until REAL NOT NULL);
+    """,
 ]
 
 

@@ -7,15 +7,26 @@ from hashlib import blake2b
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import asdict
 
 from proxy.caller import Caller
 from proxy.ledger.database import Database
 
 
+class Maker(Caller, gc=False, kw_only=True):
+    """Who made a thing, and with which model."""
+
+    model: str = ""
+
+
 class _Row(NamedTuple):
     owner: str
     unpaid: bytes | None
-    """The caller who made it, for as long as it has not been charged."""
+    """Its maker, for as long as it has not been charged."""
+
+
+def thing_digest(upstream: str, thing_id: str) -> bytes:
+    return blake2b(f"{upstream}/{thing_id}".encode(errors="replace"), digest_size=16).digest()
 
 
 class StoredThings:
@@ -23,36 +34,36 @@ class StoredThings:
         self._database = database
         self._uncommitted: dict[bytes, _Row] = {}
 
-    def add(self, upstream: str, thing: str, maker: Caller, paid: bool) -> None:
-        unpaid = None if paid else msgspec.json.encode(maker)
-        self._put(_digest(upstream, thing), _Row(maker.key, unpaid))
+    def add(self, thing: bytes, caller: Caller, model: str, paid: bool) -> None:
+        unpaid = None if paid else msgspec.json.encode(asdict(caller) | {"model": model})
+        self._put(thing, _Row(caller.key, unpaid))
 
-    def owner(self, upstream: str, thing: str) -> str | None:
-        row = self._get(_digest(upstream, thing))
+    def owner(self, thing: bytes) -> str | None:
+        row = self._get(thing)
         return row.owner if row else None
 
-    def claim(self, upstream: str, thing: str, reader: Caller) -> Caller | None:
+    def is_unpaid(self, thing: bytes) -> bool:
+        row = self._get(thing)
+        return bool(row and row.unpaid)
+
+    def claim(self, thing: bytes, reader: Caller) -> Maker | None:
         """Mark a thing as paid for. Returns who is to pay, or None if someone already has."""
-        digest = _digest(upstream, thing)
-        row = self._get(digest)
+        row = self._get(thing)
         if row and row.unpaid is None:
             return None
-        payer = msgspec.json.decode(row.unpaid, type=Caller) if row and row.unpaid else reader
-        self._put(digest, _Row(payer.key, None))
+        unpaid = row and row.unpaid
+        payer = msgspec.json.decode(unpaid, type=Maker) if unpaid else Maker(**asdict(reader))
+        self._put(thing, _Row(payer.key, None))
         return payer
 
-    def _get(self, digest: bytes) -> _Row | None:
-        if digest in self._uncommitted:
-            return self._uncommitted[digest]
-        rows = self._database.read("SELECT owner, unpaid FROM stored WHERE digest = ?", digest)
+    def _get(self, thing: bytes) -> _Row | None:
+        if thing in self._uncommitted:
+            return self._uncommitted[thing]
+        rows = self._database.read("SELECT owner, unpaid FROM stored WHERE digest = ?", thing)
         return _Row(*rows[0]) if rows else None
 
-    def _put(self, digest: bytes, row: _Row) -> None:
+    def _put(self, thing: bytes, row: _Row) -> None:
         if not self._uncommitted:
             self._database.after_commit(self._uncommitted.clear)
-        self._uncommitted[digest] = row
-        self._database.write("REPLACE INTO stored VALUES (?, ?, ?)", digest, *row)
-
-
-def _digest(upstream: str, thing: str) -> bytes:
-    return blake2b(f"{upstream}/{thing}".encode(errors="replace"), digest_size=16).digest()
+        self._uncommitted[thing] = row
+        self._database.write("REPLACE INTO stored VALUES (?, ?, ?)", thing, *row)

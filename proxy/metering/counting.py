@@ -28,13 +28,17 @@ _GENERATION = 50_000
 class Counted(NamedTuple):
     total: int
     parts: dict[str, int]
+    open_ended: bool = False
+
+
+_Part = tuple[Kind, int, bool]
 
 
 class Counter:
     def __init__(self) -> None:
         self._seed = secrets.randbits(63)
-        self._recent: dict[int, tuple[Kind, int]] = {}
-        self._older: dict[int, tuple[Kind, int]] = {}
+        self._recent: dict[int, _Part] = {}
+        self._older: dict[int, _Part] = {}
         self._threads = ThreadPoolExecutor(2, thread_name_prefix="tokenize")
 
     def count(self, dialect: Dialect, body: Body, model: str) -> Counted | asyncio.Future[Counted]:
@@ -70,7 +74,7 @@ class Counter:
     def _sum(self, prompt: Prompt, keys: list[int], encoding: str) -> Counted:
         parts: dict[str, int] = {}
         room = EXACT_CHARACTERS
-        kind, count = "", 0
+        kind, count, open_ended = "", 0, False
         for (speller, raw), key in zip(prompt.parts, keys, strict=True):
             known = self._recent.get(key)
             if known is None:
@@ -79,31 +83,30 @@ class Counter:
                     known, room = _count_part(speller, raw, encoding, room)
                 if room > 0:
                     self._remember(key, known)
-            kind, count = known
+            kind, count, is_open = known
+            open_ended |= is_open
             parts[kind] = parts.get(kind, 0) + count
         if kind == "history":
             parts["history"] -= count
             parts["last_turn"] = count
         total = max(sum(parts.values()) + prompt.extra, 0)
-        return Counted(total, {kind: count for kind, count in parts.items() if count})
+        return Counted(total, {kind: count for kind, count in parts.items() if count}, open_ended)
 
-    def _remember(self, key: int, known: tuple[Kind, int]) -> None:
+    def _remember(self, key: int, known: _Part) -> None:
         if len(self._recent) >= _GENERATION:
             self._older, self._recent = self._recent, {}
         self._recent[key] = known
 
 
-def _count_part(
-    speller: Speller, raw: Raw, encoding: str, room: int
-) -> tuple[tuple[Kind, int], int]:
-    """Return a part's kind and count, and how many more characters may be encoded."""
+def _count_part(speller: Speller, raw: Raw, encoding: str, room: int) -> tuple[_Part, int]:
+    """Return what is cached of a part, and how many more characters may be encoded."""
     try:
-        kind, texts, count = speller(load(raw))
+        kind, texts, count, open_ended = speller(load(raw))
     except RecursionError:
-        return ("history", len(raw) // CHARACTERS_PER_TOKEN), room
+        return ("history", len(raw) // CHARACTERS_PER_TOKEN, True), room
     for text in texts:
         exact = text[:room]
         count += tokens.count_tokens(encoding, exact) if exact else 0
         count += (len(text) - len(exact)) // CHARACTERS_PER_TOKEN
         room = max(room - len(text) - CHARACTERS_PER_TOKEN, 0)
-    return (kind, count), room
+    return (kind, count, open_ended), room

@@ -15,8 +15,11 @@ from analytics.record import CostSource
 from proxy.config.problems import ConfigError
 from proxy.config.settings import PriceSettings, UpstreamSettings
 from proxy.dialects.facts import Usage
+from proxy.metering.bounds import Ceiling, output_limit
 from proxy.metering.price_list import PriceList
 from proxy.metering.rates import RateCard
+
+_Tier = tuple[tuple[str, str], ...]
 
 _SLOT_S = 900
 """Listed prices change on the quarter hour at most, so rates are looked up once in each."""
@@ -50,8 +53,11 @@ class Pricer:
     def __init__(self, price_list: PriceList, prices: dict[str, PriceSettings]) -> None:
         self.price_list = price_list
         self._custom = {name.lower(): table for name, table in prices.items() if table.rates}
-        self._globs = sorted((name for name in self._custom if "*" in name), key=len, reverse=True)
+        self._max_outputs = {
+            name.lower(): table for name, table in prices.items() if table.max_output_tokens
+        }
         self._card = lru_cache(maxsize=4096)(self._find_card)
+        self._ceiling = lru_cache(maxsize=4096)(self._find_ceiling)
 
     def account(self, name: str, settings: UpstreamSettings) -> Account:
         listed, url = self.price_list, settings.base_url
@@ -98,12 +104,34 @@ class Pricer:
         paid = listed if account.multiplier == 1 else to_nanos(total * account.multiplier)
         return Price(paid, listed, sources[0], gaps)
 
+    def ceiling(
+        self, account: Account, model: str, tier: dict[str, str], time: datetime
+    ) -> Ceiling | None:
+        """None if the model has no price."""
+        slot = int(time.timestamp()) // _SLOT_S
+        return self._ceiling(account, model, tuple(tier.items()), slot, self.price_list.version)
+
+    def _find_ceiling(
+        self, account: Account, model: str, tier: _Tier, slot: int, version: str
+    ) -> Ceiling | None:
+        """A request for one tier may be served at the standard one."""
+        found = (self._card(account, model, model, each, slot, version)[0] for each in {(), tier})
+        if not (cards := tuple(filter(None, found))):
+            return None
+        deployed = account.deployments.get(model, model)
+        listed = self.price_list.find(account.provider, deployed)
+        window = listed[1].context_window if listed else None
+        names = [deployed, _DATE_SUFFIX.sub("", deployed), model]
+        custom = _configured(self._max_outputs, account.name, names)
+        known = custom.max_output_tokens if custom else listed and output_limit(listed[1].id)
+        return Ceiling(cards, account.multiplier, window, known or window)
+
     def _find_card(
         self,
         account: Account,
         asked: str,
         answered: str,
-        tier: tuple[tuple[str, str], ...],
+        tier: _Tier,
         slot: int,
         version: str,
     ) -> tuple[RateCard | None, CostSource]:
@@ -119,15 +147,19 @@ class Pricer:
         time = datetime.fromtimestamp(slot * _SLOT_S, UTC)
         listed_as = deployed if not listing and asked in account.deployments else answered
         card = self.price_list.card(account.provider, listed_as, context, time)
-        custom = self._configured(account.name, names)
+        custom = _configured(self._custom, account.name, names)
         return (_custom_card(custom, card), "custom") if custom else (card, "price_list")
 
-    def _configured(self, upstream: str, models: list[str]) -> PriceSettings | None:
-        names = [name.lower() for model in models for name in (f"{upstream}/{model}", model)]
-        exact = (name for name in names if name in self._custom)
-        matched = (glob for glob in self._globs for name in names if fnmatchcase(name, glob))
-        found = next(exact, None) or next(matched, None)
-        return self._custom[found] if found else None
+
+def _configured(
+    tables: dict[str, PriceSettings], upstream: str, models: list[str]
+) -> PriceSettings | None:
+    names = [name.lower() for model in models for name in (f"{upstream}/{model}", model)]
+    globs = sorted((name for name in tables if "*" in name), key=len, reverse=True)
+    exact = (name for name in names if name in tables)
+    matched = (glob for glob in globs for name in names if fnmatchcase(name, glob))
+    found = next(exact, None) or next(matched, None)
+    return tables[found] if found else None
 
 
 def _custom_card(custom: PriceSettings, listed: RateCard | None) -> RateCard:

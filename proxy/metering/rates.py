@@ -54,6 +54,8 @@ class RateCard:
         """`gaps` are true of any use. `apart` are units that need a rate of their own."""
         self.rates = {name: rate for name, rate in rates.items() if name in _UNIT_OF_RATE}
         self._gaps = gaps
+        tiered = (rate for rate in self.rates.values() if isinstance(rate, TieredPrices))
+        self.tier_starts = {tier.start for rate in tiered for tier in rate.tiers}
         units = {_UNIT_OF_RATE[name]: rate for name, rate in self.rates.items()}
         self._lines = [
             _Line(unit, units[unit], _UNITS[unit]["per"], tuple(_WHOLES[unit] & units.keys()))

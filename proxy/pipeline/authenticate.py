@@ -12,24 +12,50 @@ from proxy.config.settings import Settings
 from proxy.config.values import is_loopback
 from proxy.failures import Failure
 from proxy.pipeline.context import Context
-from proxy.upstreams.headers import credential
+from proxy.policy.keys import PREFIX, Key
+from proxy.upstreams.headers import credentials
 
 _PROGRAM = re.compile(r"[\w.+-]{1,48}(?:/(?!v?\d)[\w.+-]{1,15})?", re.ASCII)
 
 
 def authenticate(ctx: Context) -> None:
-    request = ctx.request
-    headers = request.headers
-    _refuse_foreign(request, ctx.services.settings)
-    secret = credential(headers, request.raw_path.partition("?")[2])
-    is_login = secret.startswith("sk-ant-oat") or (
-        secret.startswith("eyJ") and "chatgpt-account-id" in headers
-    )
-    ctx.caller = Caller(
-        key=fingerprint(secret, ctx.services.secret) if secret else "",
-        client=_program(headers.get("user-agent", "")),
-        billing="subscription" if is_login else "api",
-    )
+    request, settings = ctx.request, ctx.services.settings
+    client = _program(request.headers.get("user-agent", ""))
+    key = ctx.key = _find_key(ctx)
+    if key:
+        row = key.row
+        ctx.caller = Caller(
+            key=row.name, team=row.team, user=row.user, tags=row.tags, client=client
+        )
+        return
+    if ctx.services.books.keys.ever_defined and not settings.allow_anonymous:
+        raise Failure(
+            "invalid_key",
+            "This proxy needs a Meterhouse key. Send it as the API key, or in x-meterhouse-key.",
+        )
+    _refuse_foreign(request, settings)
+    own = ctx.credentials
+    ctx.caller = Caller(key=fingerprint(own[0], ctx.services.secret) if own else "", client=client)
+
+
+def _find_key(ctx: Context) -> Key | None:
+    """Sort what the caller sent into Meterhouse keys, which go no further, and its own."""
+    request, keyring = ctx.request, ctx.services.books.keys
+    sent = credentials(request.headers, request.raw_path)
+    named = request.headers.get("x-meterhouse-key", "").strip()
+    found = None
+    ctx.credentials = []
+    for secret in [named, *sent] if named else sent:
+        if key := keyring.find(secret):
+            if key.state != "active":
+                raise Failure("invalid_key", f"The Meterhouse key {key.row.name} is {key.state}.")
+            found = found or key
+            ctx.keys_sent += (secret,)
+        elif secret == named or secret.startswith(PREFIX):
+            raise Failure("invalid_key", "That is not a key of this Meterhouse.")
+        else:
+            ctx.credentials.append(secret)
+    return found
 
 
 def fingerprint(secret: str, key: bytes) -> str:

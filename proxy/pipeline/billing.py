@@ -1,15 +1,64 @@
 """What one attempt is charged for: the usage it reported, an estimate, or nothing."""
 
-from analytics.record import Item, UsageSource
+from time import monotonic
+
+from analytics.money import format_usd
+from analytics.record import Attempt, Item, UsageSource
 from proxy.dialects.endpoints import Billing
 from proxy.dialects.facts import Usage
 from proxy.metering.counting import CHARACTERS_PER_TOKEN
-from proxy.pipeline.context import Call, Context
+from proxy.metering.pricing import FREE, UNPRICED
+from proxy.pipeline.context import Bill, Call, Context, milliseconds
 
+_MAX_CHARGE = 10**15
+"""A million dollars, so that no report from an upstream can overflow a counter."""
 _NOTHING: tuple[Usage, UsageSource] = (Usage([]), "none")
 
 
-def billed_usage(ctx: Context, call: Call, sent: bool) -> tuple[Usage | None, UsageSource]:
+def bill(ctx: Context, call: Call, sent: bool) -> Bill:
+    account, reading = call.target.upstream.account, call.reading
+    asked = call.target.model or ctx.ask.model
+    usage, source = _billed_usage(ctx, call, sent)
+    attempt = Attempt(
+        upstream=account.name,
+        model=reading.model or account.deployments.get(asked, asked),
+        status=call.status,
+        error=call.error or reading.error,
+        duration_ms=milliseconds((call.ended or monotonic()) - call.started),
+        usage_source=source,
+        provider=account.provider,
+    )
+    if usage is None:
+        price = UNPRICED
+    elif source == "none":
+        return Bill(attempt, FREE, 0)
+    else:
+        price = ctx.services.pricer.price(account, asked, reading.model, usage, ctx.time)
+        attempt.tier, attempt.items = usage.tier, usage.items
+        for item in usage.items:
+            get = item.counts.get
+            attempt.input_tokens += get("input_tokens", 0)
+            attempt.cache_read_tokens += get("cache_read_tokens", 0)
+            attempt.cache_write_tokens += get("cache_write_tokens", 0)
+            attempt.output_tokens += get("output_tokens", 0)
+            attempt.reasoning_tokens += get("output_reasoning_tokens", 0)
+    attempt.cost_usd, attempt.list_cost_usd = in_dollars(price.nanos, price.list_nanos)
+    attempt.cost_source, attempt.price_gaps = price.source, price.gaps
+    charged = price.nanos
+    if charged is None and usage and call.hold:
+        # An answer that names an unknown model must not make a priced request free.
+        charged = ctx.services.pricer.price(account, asked, asked, usage, ctx.time).nanos
+    return Bill(attempt, price, min(charged or 0, _MAX_CHARGE))
+
+
+def in_dollars(nanos: int | None, list_nanos: int | None) -> tuple[str | None, str | None]:
+    if nanos is None or list_nanos is None:
+        return None, None
+    usd = format_usd(nanos)
+    return usd, usd if list_nanos == nanos else format_usd(list_nanos)
+
+
+def _billed_usage(ctx: Context, call: Call, sent: bool) -> tuple[Usage | None, UsageSource]:
     """The usage is None where something may be billed, and there is no telling what."""
     billing, reading = ctx.endpoint.billing, call.reading
     if not sent or call.status >= 300 or call.already_paid or billing is Billing.FREE:
@@ -35,6 +84,9 @@ def _estimate(ctx: Context, call: Call, so_far: Usage | None) -> Usage:
     counts = dict(usage.items[0].counts)
     if "input_tokens" not in counts:
         counts["input_tokens"] = ctx.counted.total or ctx.size // CHARACTERS_PER_TOKEN
-    if output := max(counts.get("output_tokens", 0), call.reading.estimated_output()):
+    output = call.reading.estimated_output()
+    if call.reach and (cap := (call.hold and call.hold.cap) or call.reach.cap):
+        output = min(output, cap * call.reach.choices)
+    if output := max(counts.get("output_tokens", 0), output):
         counts["output_tokens"] = output
     return Usage([Item(usage.items[0].model, counts), *usage.items[1:]], usage.tier)

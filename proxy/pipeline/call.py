@@ -5,10 +5,11 @@ from time import monotonic
 from proxy.failures import Failure
 from proxy.ledger.database import LedgerError
 from proxy.pipeline.context import Call, Context
+from proxy.pipeline.holding import hold
 from proxy.pipeline.opening import write_opening
 from proxy.pipeline.prepare import prepare
 from proxy.upstreams.connections import connection_fault
-from proxy.upstreams.exchange import BREAKS
+from proxy.upstreams.exchange import BREAKS, Outgoing
 from proxy.upstreams.upstream import Target
 
 
@@ -20,9 +21,7 @@ async def call(ctx: Context) -> None:
 async def _attempt(ctx: Context, target: Target) -> None:
     upstream = target.upstream
     attempt = Call(target, ctx.endpoint.dialect.reading())
-    outgoing = prepare(ctx, attempt)
-    ctx.calls.append(attempt)
-    await _journal(ctx)
+    outgoing = await _open(ctx, attempt)
     ctx.heard, ctx.silence_s = monotonic(), upstream.settings.timeout_s
     try:
         attempt.answer = await upstream.client.connect()
@@ -36,10 +35,20 @@ async def _attempt(ctx: Context, target: Target) -> None:
     attempt.status, ctx.heard = attempt.answer.status, monotonic()
 
 
-async def _journal(ctx: Context) -> None:
-    write_opening(ctx)
+async def _open(ctx: Context, attempt: Call) -> Outgoing:
+    """Hold, prepare and journal. If any of that fails, there was no attempt."""
+    books = ctx.services.books
+    ctx.calls.append(attempt)
     try:
-        await ctx.services.books.database.committed()
-    except LedgerError as error:
+        await hold(ctx, attempt)
+        outgoing = prepare(ctx, attempt)
+        write_opening(ctx)
+        await books.database.committed()
+    except BaseException as error:
         ctx.calls.pop()
-        raise Failure("ledger_unavailable", f"Meterhouse can't record this: {error}.") from None
+        if attempt.hold:
+            books.treasury.settle(attempt.hold, 0)
+        if isinstance(error, LedgerError):
+            raise Failure("ledger_unavailable", f"Meterhouse can't record this: {error}.") from None
+        raise
+    return outgoing

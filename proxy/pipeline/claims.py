@@ -12,7 +12,8 @@ _AGENT_SESSION_HEADERS = ("x-claude-code-session-id", "session_id", "session-id"
 
 
 def read_claims(caller: Caller, headers: CIMultiDictProxy[str]) -> None:
-    if user := headers.get("x-meterhouse-user"):
+    """What the caller's key pins is in `caller` already, and stays."""
+    if not caller.user and (user := headers.get("x-meterhouse-user")):
         caller.user = _checked("x-meterhouse-user", user, MAX_NAME)
     if session := headers.get("x-meterhouse-session"):
         caller.session = _checked("x-meterhouse-session", session, MAX_NAME)
@@ -22,7 +23,7 @@ def read_claims(caller: Caller, headers: CIMultiDictProxy[str]) -> None:
                 caller.session = _text(session)[:MAX_NAME]
                 break
     if "x-meterhouse-tags" in headers:
-        caller.tags = _tags(",".join(headers.getall("x-meterhouse-tags")))
+        caller.tags = _tags(",".join(headers.getall("x-meterhouse-tags"))) | caller.tags
 
 
 def _tags(header: str) -> dict[str, str]:

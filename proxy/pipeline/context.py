@@ -1,23 +1,31 @@
 """All that is known of one request."""
 
 import asyncio
+import math
 import random
 import re
 import time
 from datetime import UTC, datetime
 from time import monotonic
+from typing import NamedTuple
 
 from aiohttp import web
 
-from analytics.record import Stage
+from analytics.record import Attempt, Stage
 from proxy.caller import Caller
 from proxy.dialects.body import Body
 from proxy.dialects.endpoints import Endpoint
 from proxy.dialects.facts import Ask
 from proxy.dialects.framing import Framer
+from proxy.dialects.reach import Reach
 from proxy.dialects.reading import Reading
 from proxy.failures import Failure
 from proxy.metering.counting import Counted
+from proxy.metering.pricing import Price
+from proxy.policy.holds import Hold
+from proxy.policy.keys import Key
+from proxy.policy.limits import Lease
+from proxy.policy.matching import Facts, facts_of
 from proxy.services import Services
 from proxy.upstreams.addressing import Address
 from proxy.upstreams.exchange import Exchange
@@ -32,10 +40,23 @@ _NO_ASK = Ask()
 _NOT_COUNTED = Counted(0, {})
 
 
+class Bill(NamedTuple):
+    attempt: Attempt
+    price: Price
+    charged: int
+    """The nano-dollars that its budgets are charged."""
+
+
 class Call:
     """One attempt on a target."""
 
+    reach: Reach | None = None
+    hold: Hold | None = None
     answer: Exchange | None = None
+    bill: Bill | None = None
+    """Set when the attempt has ended, and been charged."""
+    held: int | None = None
+    """What its cost is compared with for an overshoot, if a hard budget held anything."""
     status = 0
     error = ""
     ended = 0.0
@@ -62,6 +83,10 @@ class Call:
 class Context:
     # Set by `authenticate`.
     caller: Caller
+    key: Key | None = None
+    keys_sent: tuple[str, ...] = ()
+    credentials: list[str]
+    """The caller's own, for its provider."""
     # Set by `parse`.
     endpoint: Endpoint
     address: Address
@@ -77,6 +102,8 @@ class Context:
     """When a count that ran beside the later stages ended."""
     # Set by `route`.
     targets: list[Target]
+    # Set by `admit`.
+    lease: Lease | None = None
     # Set by `call`.
     slot: int | None = None
     """Where the journal keeps this request's opening."""
@@ -117,6 +144,9 @@ class Context:
             given.groups() if given else (chance[34:], "", "01")
         )
 
+    def facts(self, target: Target) -> Facts:
+        return facts_of(self.caller, target.upstream.name, target.deployed_model)
+
     def enter(self, stage: str) -> None:
         """End one stage's clock, and start the next one's."""
         self._entered.append((stage, monotonic()))
@@ -129,6 +159,10 @@ class Context:
             stages.append(Stage(name, milliseconds(start - zero), milliseconds(end - start)))
             end = start
         return stages[::-1]
+
+    def pause_clock(self) -> None:
+        """For a wait of our own making, in which neither side is to blame for the silence."""
+        self.heard = math.inf
 
     def abort(self, failure: Failure) -> None:
         """Raise `failure` at whatever the request is waiting for, if it is in a `with ctx:`."""

@@ -48,5 +48,22 @@ class Meter:
         return body
 
 
+class Mask:
+    """Hides a stored credential, which some providers quote in their errors."""
+
+    def __init__(self, secret: str) -> None:
+        self._secret = secret.encode()
+        self._stars = b"*" * len(secret)
+
+    def frame(self, raw: bytes, data: bytes) -> bytes:
+        return raw.replace(self._secret, self._stars)
+
+    def whole(self, body: bytes) -> bytes:
+        return body.replace(self._secret, self._stars)
+
+
 def filters_for(ctx: Context, call: Call) -> list[Filter]:
-    return [Meter(ctx, call)]
+    filters: list[Filter] = [Meter(ctx, call)]
+    if secret := call.target.upstream.masked_key:
+        filters.append(Mask(secret))
+    return filters

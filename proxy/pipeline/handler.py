@@ -38,7 +38,7 @@ async def handle(
                 await parse(ctx)
                 tokenize(ctx)
                 route(ctx)
-                admit(ctx, traffic)
+                await admit(ctx, traffic)
                 await call(ctx)
                 await relay(ctx)
         except Failure as failure:

@@ -11,10 +11,12 @@ from aiohttp.web import RequestPayloadError
 from proxy.dialects.body import Body
 from proxy.dialects.endpoints import Billing, classify
 from proxy.dialects.facts import Ask
+from proxy.dialects.plain import form_models
 from proxy.failures import Failure, caller_gone
 from proxy.pipeline.claims import read_claims
 from proxy.pipeline.context import Context
 from proxy.pipeline.decoding import decode
+from proxy.pipeline.scrutiny import is_under_policy, names_a_model
 from proxy.upstreams.addressing import address
 
 _INLINE_BYTES = 2**20
@@ -37,7 +39,11 @@ async def parse(ctx: Context) -> None:
         await _read_body(ctx)
     ask = ctx.ask = endpoint.dialect.ask(ctx.body) if ctx.body else Ask()
     ask.model = endpoint.model or ask.model
-    ask.stream = ask.stream or endpoint.stream or "stream=true" in ctx.address.query.split("&")
+    if not ask.model and ctx.data and request.content_type == "multipart/form-data":
+        ask.model = "".join(form_models(ctx.data)[:1])
+    ask.stream = ask.stream or endpoint.stream
+    if request.method == "GET":
+        ask.stream = "stream=true" in ctx.address.query.split("&")
     caller.user = caller.user or ask.user
     caller.session = caller.session or ask.session
 
@@ -46,7 +52,9 @@ def _is_upload(ctx: Context) -> bool:
     if ctx.endpoint.billing is Billing.INFERENCE or not ctx.request.body_exists:
         return False
     is_json = ctx.request.headers.get("content-type", "").lower().startswith("application/json")
-    return not is_json or ctx.address.path.startswith("/upload/")
+    if is_json:
+        return ctx.address.path.startswith("/upload/")
+    return not (names_a_model(ctx) and is_under_policy(ctx))  # which needs the model before sending
 
 
 async def _read_body(ctx: Context) -> None:

@@ -3,13 +3,14 @@
 from time import monotonic
 
 from analytics.money import format_usd
-from analytics.record import Attempt, Outcome, Record
-from proxy.metering.pricing import FREE, UNPRICED, Price
-from proxy.pipeline.billing import billed_usage
-from proxy.pipeline.context import Call, Context, milliseconds
+from analytics.record import Attempt, Charge, Outcome, Record
+from proxy.metering.pricing import Price
+from proxy.pipeline.billing import in_dollars
+from proxy.pipeline.context import Bill, Call, Context, milliseconds
+from proxy.policy.budget import Counter
 
 
-def build_record(ctx: Context, interrupted: bool = False) -> Record:
+def build_record(ctx: Context, bills: list[Bill], interrupted: bool = False) -> Record:
     """`interrupted` asks for the record that the request would have if the process died now."""
     caller, now = ctx.caller, monotonic()
     status, outcome, error = _interrupted(ctx) if interrupted else _ending(ctx)
@@ -38,20 +39,14 @@ def build_record(ctx: Context, interrupted: bool = False) -> Record:
         first_token_ms=ctx.first_token_at and milliseconds(ctx.first_token_at - ctx.started),
         stages=ctx.stages(now) if ctx.slot or not interrupted else [],
     )
-    prices = []
-    for call in ctx.calls:
-        is_last = call is ctx.calls[-1]
-        attempt, price = _attempt(ctx, call, call.sent or (interrupted and is_last), now)
-        if is_last:
-            attempt.error = attempt.error or error
-            record.upstream, record.model, record.edits = (
-                attempt.upstream,
-                attempt.model,
-                call.edits,
-            )
-        _add(record, attempt)
-        prices.append(price)
-    _total(record, prices)
+    for bill in bills:
+        _add(record, bill.attempt)
+    if bills:
+        last = bills[-1].attempt
+        last.error = last.error or error
+        record.upstream, record.model, record.edits = last.upstream, last.model, ctx.calls[-1].edits
+    _total(record, [bill.price for bill in bills])
+    _charges(record, ctx.calls, bills)
     return record
 
 
@@ -73,38 +68,6 @@ def _ending(ctx: Context) -> tuple[int, Outcome, str]:
     if call.status >= 400:
         return call.status, "upstream_error", "upstream_error"
     return call.status, "ok", ""
-
-
-def _attempt(ctx: Context, call: Call, sent: bool, now: float) -> tuple[Attempt, Price]:
-    account, reading = call.target.upstream.account, call.reading
-    asked = call.target.model or ctx.ask.model
-    usage, source = billed_usage(ctx, call, sent)
-    attempt = Attempt(
-        upstream=account.name,
-        model=reading.model or account.deployments.get(asked, asked),
-        status=call.status,
-        error=call.error or reading.error,
-        duration_ms=milliseconds((call.ended or now) - call.started),
-        usage_source=source,
-        provider=account.provider,
-    )
-    if usage is None:
-        price = UNPRICED
-    elif source == "none":
-        return attempt, FREE
-    else:
-        price = ctx.services.pricer.price(account, asked, reading.model, usage, ctx.time)
-        attempt.tier, attempt.items = usage.tier, usage.items
-        for item in usage.items:
-            get = item.counts.get
-            attempt.input_tokens += get("input_tokens", 0)
-            attempt.cache_read_tokens += get("cache_read_tokens", 0)
-            attempt.cache_write_tokens += get("cache_write_tokens", 0)
-            attempt.output_tokens += get("output_tokens", 0)
-            attempt.reasoning_tokens += get("output_reasoning_tokens", 0)
-    attempt.cost_usd, attempt.list_cost_usd = _usd(price.nanos, price.list_nanos)
-    attempt.cost_source, attempt.price_gaps = price.source, price.gaps
-    return attempt, price
 
 
 def _add(record: Record, attempt: Attempt) -> None:
@@ -129,11 +92,20 @@ def _total(record: Record, prices: list[Price]) -> None:
         list_nanos += price.list_nanos
         if price.source != "free":
             record.cost_source = price.source
-    record.cost_usd, record.list_cost_usd = _usd(nanos, list_nanos)
+    record.cost_usd, record.list_cost_usd = in_dollars(nanos, list_nanos)
 
 
-def _usd(nanos: int | None, list_nanos: int | None) -> tuple[str | None, str | None]:
-    if nanos is None or list_nanos is None:
-        return None, None
-    usd = format_usd(nanos)
-    return usd, usd if list_nanos == nanos else format_usd(list_nanos)
+def _charges(record: Record, calls: list[Call], bills: list[Bill]) -> None:
+    charged: dict[Counter, int] = {}
+    overshoot = 0
+    for call, bill in zip(calls, bills, strict=True):
+        if call.hold and bill.charged:
+            for tab in call.hold.tabs:
+                charged[tab.counter] = charged.get(tab.counter, 0) + bill.charged
+            if call.held is not None:
+                overshoot += max(bill.charged - call.held, 0)
+    for counter, nanos in charged.items():
+        name, start = counter.budget.settings.name, counter.window.start_time
+        record.charges.append(Charge(name, counter.subject, start, format_usd(nanos)))
+    if overshoot:
+        record.overshoot_usd = format_usd(overshoot)

@@ -11,8 +11,9 @@ from proxy.dialects.loose import load
 from proxy.failures import Failure, caller_gone
 from proxy.pipeline.context import Call, Context
 from proxy.pipeline.filters import Filter, filters_for
+from proxy.policy.holds import budget_headers
 from proxy.upstreams.exchange import BREAKS
-from proxy.upstreams.headers import to_caller
+from proxy.upstreams.headers import mask_headers, to_caller
 
 MAX_METERED_BYTES = 256 * 2**20
 """An answer that is larger passes unread, and is charged by estimate."""
@@ -26,6 +27,8 @@ async def relay(ctx: Context) -> None:
     call = ctx.calls[-1]
     assert call.answer is not None
     headers = to_caller(call.answer.headers)
+    if secret := call.target.upstream.masked_key:
+        mask_headers(headers, secret)
     kind = headers.get("content-type", "").lower()
     billing = ctx.endpoint.billing
     ctx.framer = _framer(ctx, call, kind)
@@ -147,6 +150,8 @@ def label(ctx: Context, response: web.StreamResponse) -> None:
         headers["x-meterhouse-upstream"] = call.target.upstream.name
         if call.edits:
             headers["x-meterhouse-edits"] = ",".join(call.edits)
+        if call.hold and call.hold.tabs:
+            headers.update(budget_headers(min(call.hold.tabs, key=lambda tab: tab.room)))
 
 
 async def write(ctx: Context, data: bytes) -> None:

@@ -1,23 +1,50 @@
-"""Chooses the targets, in order."""
+"""Chooses the targets, in order, and checks that the caller may use each."""
 
-from proxy.dialects.endpoints import Access
+import re
+
+from proxy.dialects.endpoints import Access, Billing
+from proxy.dialects.reach import names_other_models
 from proxy.failures import Failure
+from proxy.ledger.stored import thing_digest
 from proxy.pipeline.context import Context
+from proxy.pipeline.scrutiny import scrutinize
+from proxy.policy.keys import Key
 from proxy.upstreams.upstream import Target, Upstream
+
+_METHOD_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
+_METHOD_IN_QUERY = re.compile(r"(?:\$|%24)httpMethod|(?:^|&)_method=", re.IGNORECASE)
 
 
 def route(ctx: Context) -> None:
     ctx.enter("route")
-    upstream = ctx.address.upstream
-    if upstream.api_key:
-        _check_stored_credential(ctx, upstream)
-        ctx.caller.billing = "api"
-    ctx.targets = [Target(upstream, ctx.ask.model)]
+    target = Target(ctx.address.upstream, ctx.ask.model)
+    if target.upstream.api_key:
+        _check_stored_credential(ctx, target.upstream)
+    elif _is_on_subscription(ctx, target.upstream):
+        ctx.caller.billing = "subscription"
+    scrutinize(ctx)
+    if ctx.key:
+        _check_key(ctx, ctx.key, target)
+    ctx.targets = [target]
+
+
+def _is_on_subscription(ctx: Context, upstream: Upstream) -> bool:
+    """Such calls are outside most budgets, so a login that the upstream won't use doesn't count."""
+    if len(set(ctx.credentials)) != 1:
+        return False
+    if upstream.api == "anthropic":
+        return ctx.credentials[0].startswith("sk-ant-oat")
+    is_login = "chatgpt-account-id" in ctx.request.headers and ctx.credentials[0].startswith("eyJ")
+    return is_login and upstream.settings.base_url.endswith("/backend-api/codex")
 
 
 def _check_stored_credential(ctx: Context, upstream: Upstream) -> None:
     """Other paths can list other teams' files, or mint secrets that escape the meter."""
-    endpoint = ctx.endpoint
+    endpoint, headers, query = ctx.endpoint, ctx.request.headers, ctx.address.query
+    if any(map(headers.__contains__, _METHOD_OVERRIDES)) or (
+        query and _METHOD_IN_QUERY.search(query)
+    ):
+        raise Failure("not_allowed", "A stored credential can't be used with a method override.")
     if endpoint.access is Access.ANYONE or upstream.allows(ctx.address.path):
         return
     if endpoint.access is Access.ALLOW_PATHS:
@@ -26,5 +53,26 @@ def _check_stored_credential(ctx: Context, upstream: Upstream) -> None:
             f"The stored credential of {upstream.name} may not be used for {endpoint.template}. "
             f"To allow it, add the path to allow_paths in [upstreams.{upstream.name}].",
         )
-    if ctx.services.books.stored.owner(upstream.name, endpoint.stored_id) != ctx.caller.key:
+    thing = thing_digest(upstream.name, endpoint.stored_id)
+    if ctx.services.books.stored.owner(thing) != ctx.caller.key:
         raise Failure("not_allowed", "That response was not made with this key.")
+
+
+def _check_key(ctx: Context, key: Key, target: Target) -> None:
+    name = key.row.name
+    if not key.may_use_upstream(target.upstream.name):
+        raise Failure(
+            "not_allowed", f"The key {name} may not use the upstream {target.upstream.name}."
+        )
+    if key.row.models is None or ctx.endpoint.billing in (Billing.FREE, Billing.FETCH):
+        return
+    if ctx.endpoint.access is not Access.ANYONE and ctx.endpoint.billing is Billing.UNKNOWN:
+        what = f"{ctx.endpoint.template}, whose models can't be checked"
+    elif ctx.body and names_other_models(ctx.body):
+        what = "a provider's own fallback models"
+    elif not key.may_use_model(target.model, target.deployed_model):
+        what = f"the model {target.model!r}"
+    else:
+        return
+    allowed = ", ".join(key.row.models) or "none"
+    raise Failure("not_allowed", f"The key {name} may not use {what}. Its models: {allowed}.")

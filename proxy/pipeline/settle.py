@@ -1,11 +1,11 @@
-"""Ends a request as exactly one record, in one commit."""
+"""Ends a request as exactly one record, in one commit with its charges and their alerts."""
 
 import contextlib
 
 from proxy.ledger.database import LedgerError
+from proxy.pipeline.closing import close_call
 from proxy.pipeline.context import Context
 from proxy.pipeline.recording import build_record
-from proxy.pipeline.stored import claim
 from proxy.pipeline.tokenize import await_count
 
 
@@ -16,13 +16,13 @@ async def settle(ctx: Context) -> None:
     if call and call.answer and ctx.failure:
         call.answer.close()  # which cancels the upstream's work
     await await_count(ctx)
-    if call:
-        with contextlib.suppress(LedgerError):
-            claim(ctx, call)
-    record = build_record(ctx)
-    ctx.cost_usd = record.cost_usd
+    if call and call.bill is None:
+        close_call(ctx, call)
+    record = build_record(ctx, [each.bill for each in ctx.calls if each.bill])
     books.journal.settle(record, ctx.slot)
-    ctx.slot = None
+    ctx.slot, ctx.cost_usd = None, record.cost_usd
+    if ctx.lease:
+        books.limiter.give_back(ctx.lease, record.input_tokens + record.output_tokens)
     # If the disk is full, the record waits in memory. The answer is paid for, so it is delivered.
     with contextlib.suppress(LedgerError):
         await books.database.committed()

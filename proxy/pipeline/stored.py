@@ -1,7 +1,10 @@
 """Charges a stored response, a batch or a container once, however often it is seen."""
 
 from proxy.dialects.endpoints import Billing
+from proxy.ledger.stored import Maker, thing_digest
 from proxy.pipeline.context import Call, Context
+from proxy.policy.holds import Hold
+from proxy.policy.matching import facts_of
 
 
 def remember(ctx: Context, call: Call) -> None:
@@ -13,20 +16,33 @@ def remember(ctx: Context, call: Call) -> None:
     is_kept = ctx.ask.stored or reading.pending or billing is Billing.UNKNOWN
     if is_kept and billing is not Billing.FETCH:
         call.deferred = reading.pending or ctx.ask.background
-        stored = ctx.services.books.stored
-        stored.add(call.target.upstream.name, reading.id, ctx.caller, paid=not call.deferred)
+        model, stored = call.target.deployed_model, ctx.services.books.stored
+        stored.add(thing_of(ctx, call), ctx.caller, model, paid=not call.deferred)
+
+
+def thing_of(ctx: Context, call: Call) -> bytes:
+    name = call.reading.id or ctx.endpoint.stored_id or ctx.address.path
+    return thing_digest(call.target.upstream.name, name)
 
 
 def claim(ctx: Context, call: Call) -> None:
     """Decide what this call pays for. A fetch that pays becomes its maker's request."""
-    reading, stored, upstream = call.reading, ctx.services.books.stored, call.target.upstream.name
+    reading, stored = call.reading, ctx.services.books.stored
     if ctx.endpoint.billing is Billing.FETCH or call.deferred:
         if not (reading.finished and reading.usage()):
             return
-        thing = reading.id or ctx.address.path
-        if not (payer := stored.claim(upstream, thing, ctx.caller)):
+        if not (maker := stored.claim(thing_of(ctx, call), ctx.caller)):
             call.already_paid = True
             return
-        ctx.caller = payer
+        if not call.deferred:
+            _charge_maker(ctx, call, maker)
     for container in reading.containers:
-        call.new_containers += stored.claim(upstream, container, ctx.caller) is not None
+        thing = thing_digest(call.target.upstream.name, container)
+        call.new_containers += stored.claim(thing, ctx.caller) is not None
+
+
+def _charge_maker(ctx: Context, call: Call, maker: Maker) -> None:
+    ctx.caller = maker
+    facts = facts_of(maker, call.target.upstream.name, maker.model or call.reading.model)
+    budgets = ctx.services.policy.budgets.matching(facts)
+    call.hold = Hold(ctx.services.books.treasury.tabs(budgets, facts), [], 0, None)

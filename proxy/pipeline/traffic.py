@@ -9,6 +9,7 @@ from aiohttp import web
 from proxy.failures import Failure, caller_gone
 from proxy.pipeline.context import Context
 from proxy.pipeline.opening import keep_opening_current
+from proxy.services import Services
 
 _WATCH_INTERVAL_S = 0.25
 _MAX_UNWRITTEN = 100_000
@@ -39,6 +40,9 @@ class Traffic:
         del self._by_span[ctx.span_id], self._by_connection[ctx.request.protocol]
         if ctx.calls and (answer := ctx.calls[-1].answer):
             answer.close()
+
+    def uses(self, services: Services) -> bool:
+        return any(ctx.services is services for ctx in self._by_span.values())
 
     def is_own_call(self, ctx: Context) -> bool:
         """Whether the request was sent by another request that this process is handling."""

@@ -14,7 +14,8 @@ _GEMINI = re.compile(
 )
 _AZURE_PATH = re.compile(r"/openai/deployments(?:/|\Z)")
 _ANTHROPIC_PATH = re.compile(r"(?:/[^/]+)?/v1/messages(?:/|\Z)")
-_DOT_SEGMENT = re.compile(r"(?:^|[/\\])\.\.?(?:[/\\;]|\Z)")
+_DOUBTFUL = re.compile(r"/\.\.?(?:/|\Z)|[#;?\\\x00-\x1f]")
+"""What servers read in different ways, so a path could mean one thing here and another there."""
 
 
 class Address(NamedTuple):
@@ -39,8 +40,9 @@ def address(target: str, headers: Mapping[str, str], upstreams: Mapping[str, Ups
     path, _, query = target.partition("?")
     if not path.startswith("/"):
         raise Failure("invalid_request", "Meterhouse is a base URL, and not an HTTP_PROXY.")
-    if ("." in path or "%" in path) and _DOT_SEGMENT.search(unquote(unquote(path))):
-        raise Failure("invalid_request", "A path must not have a . or .. segment.")
+    if _DOUBTFUL.search(unquote(unquote(path)) if "%" in path else path):
+        message = "A path must not have a . or .. segment, a control character or any of # ; ? \\."
+        raise Failure("invalid_request", message)
     first, slash, rest = path[1:].partition("/")
     if first == "openai" and _is_azure(path, query, headers):
         return Address(_azure_upstream(path, upstreams), path, query, False)

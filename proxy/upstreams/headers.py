@@ -1,7 +1,7 @@
 """Which headers pass in each direction. All do, but for those named here."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection
 from functools import lru_cache
 from urllib.parse import unquote
 
@@ -38,6 +38,15 @@ def to_caller(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     return passed
 
 
+def mask_headers(headers: CIMultiDict[str], secret: str) -> None:
+    if secret in " ".join(headers.values()):
+        masked = [
+            (name, value.replace(secret, "*" * len(secret))) for name, value in headers.items()
+        ]
+        headers.clear()
+        headers.extend(masked)
+
+
 def _passing(headers: CIMultiDictProxy[str], dropped: frozenset[str]) -> CIMultiDict[str]:
     passed = headers.copy()
     for name in _to_drop(tuple(headers), headers.get("connection", ""), dropped):
@@ -60,20 +69,25 @@ def _decodable(accepted: str) -> str:
     return ",".join(kept).strip() or "identity"
 
 
-def credential(headers: Mapping[str, str], query: str) -> str:
-    """The credential, from wherever the caller's SDK puts it."""
-    for name in CREDENTIAL_HEADERS:
-        if value := headers.get(name, ""):
-            if name == "authorization" and value[:6].lower() == "bearer":
-                value = value[6:]
-            if value := value.strip():
-                return value
-    in_query = _QUERY_KEY.search(query)
-    return unquote(in_query[1]) if in_query else ""
+def credentials(headers: CIMultiDictProxy[str], target: str) -> list[str]:
+    """Every credential, from wherever an SDK may put one."""
+    found = [_bare(value) for name in CREDENTIAL_HEADERS for value in headers.getall(name, ())]
+    if "key=" in target:
+        found += map(unquote, _QUERY_KEY.findall(target.partition("?")[2]))
+    return [secret for secret in found if secret]
 
 
-def remove_credentials(headers: CIMultiDict[str], query: str) -> str:
-    """Remove the caller's credentials from `headers`, and return `query` without its own."""
+def _bare(value: str) -> str:
+    return (value[6:] if value[:7].lower() in ("bearer ", "bearer") else value).strip()
+
+
+def remove_credentials(headers: CIMultiDict[str], query: str, only: Collection[str] = ()) -> str:
+    """Remove all credentials, or `only` those, from `headers`. Returns `query` without them."""
     for name in CREDENTIAL_HEADERS:
-        headers.popall(name, None)
-    return query and _QUERY_KEY.sub("", query).removeprefix("&")
+        for value in headers.popall(name, ()):
+            if only and _bare(value) not in only:
+                headers.add(name, value)
+    if not query:
+        return query
+    kept = _QUERY_KEY.sub(lambda key: key[0] if only and unquote(key[1]) not in only else "", query)
+    return kept.removeprefix("&")

@@ -11,6 +11,7 @@ from proxy.metering.pricing import Account, Pricer
 from proxy.upstreams.connections import Client
 
 _REFUSES_STREAM_OPTIONS = ("api.mistral.ai",)
+_SHORTEST_SECRET = 9
 _KEY_HEADERS = {"azure": "api-key", "anthropic": "x-api-key", "gemini": "x-goog-api-key"}
 
 
@@ -23,6 +24,8 @@ class Upstream:
         self.settings = settings
         self.account = account
         self.api_key = settings.api_key.get_secret_value() if settings.api_key else None
+        self.masked_key = self.api_key if len(self.api_key or "") >= _SHORTEST_SECRET else None
+        """What must not reach a caller. A short key is a placeholder, and may be a common word."""
         self.include_usage = settings.include_usage
         if self.include_usage is None:
             self.include_usage = urlsplit(settings.base_url).hostname not in _REFUSES_STREAM_OPTIONS
@@ -55,6 +58,11 @@ class Upstream:
 class Target(NamedTuple):
     upstream: Upstream
     model: str
+
+    @property
+    def deployed_model(self) -> str:
+        """The model itself, where `model` names an Azure deployment."""
+        return self.upstream.settings.deployments.get(self.model, self.model)
 
 
 def open_upstreams(settings: Settings, pricer: Pricer) -> dict[str, Upstream]:

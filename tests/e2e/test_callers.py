@@ -106,7 +106,7 @@ def test_a_stored_credential_replaces_the_callers(proxy, provider):
         ("POST", "/v1/realtime/client_secrets"),
         ("POST", "/v1/organization/admin_api_keys/chat/completions"),
         ("GET", "/v1/organization/models"),
-        ("GET", "/v1/models/x%3F"),
+        ("GET", "/v1/models/x%2Fy"),
         ("DELETE", "/v1/models/ft-1"),
     ],
 )

@@ -137,6 +137,13 @@ def gemini_stream(*given, **more):
     return [event(document, end=b"\r\n") for document in gemini_documents(*given, **more)]
 
 
+def cap_of(body):
+    """The cap on output that a request of any dialect sets."""
+    fields = body | body.get("generationConfig", {})
+    names = ("max_completion_tokens", "max_tokens", "max_output_tokens", "maxOutputTokens")
+    return next((fields[name] for name in names if name in fields), None)
+
+
 @dataclass(frozen=True)
 class Dialect:
     """One dialect, for tests that run on all four. `usd` is what the default usage costs."""
@@ -148,8 +155,12 @@ class Dialect:
     whole: object
     stream: object
 
-    def request(self, stream=False, text="Say hello.", model=None, **more):
+    def request(self, stream=False, text="Say hello.", model=None, cap=None, **more):
         """A path and a body."""
+        if cap and self.name == "gemini":
+            more["generationConfig"] = {"maxOutputTokens": cap}
+        elif cap:
+            more["max_output_tokens" if self.name == "responses" else "max_tokens"] = cap
         model, turns = model or self.model, [{"role": "user", "content": text}]
         if self.name == "gemini":
             verb = "streamGenerateContent?alt=sse" if stream else "generateContent"

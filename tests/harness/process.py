@@ -11,6 +11,7 @@ import sys
 import time
 import tomllib
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -118,6 +119,20 @@ class Proxy:
             text=True,
             timeout=WAIT_S,
         )
+
+    def reload(self, config):
+        """Returns what the proxy logged."""
+        before = len(self.log)
+        self.configure(config)
+        self.process.send_signal(signal.SIGHUP)
+        eventually(lambda: "configuration" in self.log[before:])
+        return self.log[before:]
+
+    def budget(self, name, subject=None):
+        """One counter, with its amounts as Decimal."""
+        params = {"name": name} | ({} if subject is None else {"subject": subject})
+        (row,) = self.admin("budgets", **params).json["budgets"]
+        return row | {key[:-4]: Decimal(usd) for key, usd in row.items() if key.endswith("_usd")}
 
     def output(self, *arguments):
         done = self.run(*arguments)

@@ -33,9 +33,8 @@ def test_a_splice_sets_one_field_and_touches_nothing_else(document, indent, esca
 @pytest.mark.parametrize(
     "data",
     [
-        b'{"a":1,"a":1}',
-        b'{"a":1,"b":2,"a":3}',
-        b'{"a":12,"\\u0061":1}',
+        b'{"stream_options":null,"stream_options":null}',
+        b'{"stream_options":{},"b":2,"stream\\u005foptions":{}}',
         b'{"stream_options":{"include_usage":false,"include_usage":false}}',
         b'{"stream_options":"yes"}',
     ],

@@ -1,0 +1,103 @@
+"""The routes for budgets and their alerts."""
+
+import heapq
+import time
+
+import msgspec
+
+from analytics.money import to_nanos
+from proxy.admin.question import Answer, Question
+from proxy.books import Books
+from proxy.config.policies import Expiry
+from proxy.config.values import Amount, Table
+from proxy.dialects.loose import MAX_NAME
+from proxy.failures import Failure
+from proxy.ledger.counters import Override
+from proxy.policy.budget import Budget, Counter
+from proxy.policy.windows import rfc3339
+
+
+class NewOverride(Table):
+    usd: Amount
+    expires_at: Expiry | None = None
+
+
+async def listing(books: Books, question: Question) -> Answer:
+    question.check_params(("name", "subject", "limit", "cursor"))
+    params, limit, budgets = question.params, question.limit(), books.treasury.budgets
+    after_name, _, after_subject = params.get("cursor", "").partition("/")
+    rows: list[Answer] = []
+    for name in [params["name"]] if params.get("name") else sorted(budgets):
+        if name not in budgets or name < after_name:
+            continue
+        subjects = _subjects(budgets[name], params.get("subject"))
+        if name == after_name:
+            subjects = {subject for subject in subjects if subject > after_subject}
+        rows += [_row(budgets[name], s) for s in heapq.nsmallest(limit + 1 - len(rows), subjects)]
+        if len(rows) > limit:
+            last = rows[limit - 1]
+            return {"budgets": rows[:limit], "next_cursor": f"{last['name']}/{last['subject']}"}
+    return {"budgets": rows, "next_cursor": None}
+
+
+def _subjects(budget: Budget, wanted: str | None) -> set[str]:
+    """Those with a counter or an override. One that is asked for by name is shown regardless."""
+    budget.turn(time.time())
+    if not budget.settings.per:
+        return set() if wanted else {""}
+    if wanted is not None:
+        return {wanted}
+    return {subject for subject in (*budget.counters, *budget.overrides) if subject is not None}
+
+
+def _row(budget: Budget, subject: str) -> Answer:
+    counter = budget.counters.get(subject) or Counter(budget, subject)
+    return counter.describe(budget.limit(subject, counter.plan, time.time()))
+
+
+async def set_override(books: Books, question: Question, name: str, subject: str | None) -> Answer:
+    given = question.parsed(NewOverride)
+    expires_at = given.expires_at.timestamp() if given.expires_at else None
+    if expires_at is not None and expires_at <= time.time():
+        raise Failure("invalid_request", "expires_at is in the past")
+    return await _override(books, name, subject, Override(to_nanos(given.usd), expires_at))
+
+
+async def remove_override(
+    books: Books, question: Question, name: str, subject: str | None
+) -> Answer:
+    return await _override(books, name, subject, None)
+
+
+async def _override(books: Books, name: str, subject: str | None, to: Override | None) -> Answer:
+    if not (budget := books.treasury.budgets.get(name)):
+        known = ", ".join(books.treasury.budgets) or "none"
+        raise Failure("not_found", f"no budget is named {name}: the configuration has {known}")
+    if subject is not None and not budget.settings.per:
+        raise Failure("invalid_request", f"the budget {name} has no per, and so no subjects")
+    if subject and len(subject) > MAX_NAME:
+        raise Failure("invalid_request", f"a subject has at most {MAX_NAME} characters")
+    if subject and budget.settings.per == "model":
+        subject = subject.lower()
+    books.treasury.override(budget, subject, to)
+    await books.database.committed()
+    return _row(budget, subject or "")
+
+
+async def alerts(books: Books, question: Question) -> Answer:
+    question.check_params(("limit",))
+    rows = []
+    for delivery in books.alerts.outbox.latest(question.limit()):
+        is_pending = delivery.state == "pending"
+        rows.append(
+            {
+                "id": delivery.alert,
+                **msgspec.json.decode(delivery.body),
+                "receiver": delivery.host,
+                "state": delivery.state,
+                "attempts": delivery.attempts,
+                "error": delivery.error,
+                "next_attempt_at": rfc3339(max(delivery.due, time.time())) if is_pending else None,
+            }
+        )
+    return {"alerts": rows}

@@ -1,0 +1,49 @@
+"""Sends one receiver its alerts, in order, and tries again with jitter until they arrive."""
+
+import asyncio
+import contextlib
+import logging
+import random
+import time
+
+from proxy.alerts.raising import Alerts
+from proxy.alerts.receivers import Receiver
+from proxy.ledger.database import LedgerError
+from proxy.ledger.outbox import Delivery
+
+log = logging.getLogger("meterhouse")
+
+GIVE_UP_S = 3 * 86400
+_BASE_S, _CAP_S = 1, 300
+
+
+async def deliver(alerts: Alerts, receiver: Receiver) -> None:
+    news = alerts.news[receiver.id]
+    while True:
+        news.clear()
+        try:
+            delivery = alerts.outbox.next_for(receiver.id)
+            if delivery and delivery.due <= time.time():
+                await alerts.outbox.update(await _try(receiver, delivery))
+                continue
+        except LedgerError:
+            await asyncio.sleep(_BASE_S)
+            continue
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(delivery and delivery.due - time.time()):
+                await news.wait()
+
+
+async def _try(receiver: Receiver, delivery: Delivery) -> Delivery:
+    error = await receiver.send(delivery.alert, delivery.body)
+    delivery, now = (
+        delivery._replace(attempts=delivery.attempts + 1, error=error or ""),
+        time.time(),
+    )
+    if error is None:
+        return delivery._replace(state="delivered")
+    if now - delivery.time > GIVE_UP_S:
+        log.error("An alert for %s is given up: %s", receiver.host, error)
+        return delivery._replace(state="failed")
+    ceiling = min(_CAP_S, _BASE_S * 2 ** min(delivery.attempts - 1, 16))
+    return delivery._replace(due=now + random.uniform(ceiling / 2, ceiling))

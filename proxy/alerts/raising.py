@@ -1,0 +1,59 @@
+"""Raises alerts: each goes into the outbox, in the commit of whatever caused it."""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections import defaultdict
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from proxy.alerts.receivers import Receiver
+from proxy.alerts.wording import sentence
+from proxy.ledger.outbox import Delivery, Outbox
+
+log = logging.getLogger("meterhouse")
+
+_DAY_S = 86400
+_UNPRICED_A_DAY = 100
+"""Callers choose model names, and must not be able to flood a receiver."""
+
+
+def new_alert(kind: str, data: dict[str, Any]) -> tuple[str, bytes]:
+    """An id and a body."""
+    body = {"type": kind, "timestamp": datetime.now(UTC), "data": data}
+    return f"msg_{secrets.token_hex(16)}", msgspec.json.encode(body)
+
+
+class Alerts:
+    def __init__(self, outbox: Outbox) -> None:
+        self.outbox = outbox
+        self.receivers: list[Receiver] = []
+        self.news: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
+        """By receiver, set when a delivery for it is committed."""
+        self._once = outbox.once_keys()
+
+    def send(self, kind: str, data: dict[str, Any]) -> None:
+        log.warning("%s", sentence(kind, data))
+        (alert, body), now = new_alert(kind, data), time.time()
+        wanting = {each.id: each.host for each in self.receivers if each.wants(kind, data)}
+        for receiver, host in wanting.items():
+            delivery = Delivery(alert, receiver, host, now, body, "pending")
+            self.outbox.add(delivery, self.news[receiver].set)
+        if not wanting:
+            self.outbox.add(Delivery(alert, "", "", now, body, "unsent"))
+
+    def unpriced(self, upstream: str, model: str) -> None:
+        """Once a day for each model."""
+        key, now = f"unpriced {upstream}/{model}", time.time()
+        if self._once.get(key, 0) <= now and len(self._once) < _UNPRICED_A_DAY:
+            self._once[key] = now + _DAY_S
+            self.outbox.save_once_key(key, now + _DAY_S)
+            self.send("model.unpriced", {"upstream": upstream, "model": model})
+
+    def prune(self) -> None:
+        now = time.time()
+        self._once = {key: until for key, until in self._once.items() if until > now}
+        self.outbox.prune()

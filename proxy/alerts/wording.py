@@ -1,0 +1,25 @@
+"""An alert as one sentence, for Slack, the log and the command line."""
+
+from decimal import Decimal
+from typing import Any
+
+_SENTENCES = {
+    "budget.threshold": "{budget} has passed {percent}%: {spent} of {limit} is spent.",
+    "budget.exhausted": "{budget} has run out: {spent} of {limit} is spent.",
+    "budget.forecast": "{budget} will run out by {exhausted_at}: {spent} of {limit} is spent.",
+    "model.unpriced": "The model {model!r} on {upstream} has no price. Give it one in [prices].",
+}
+
+
+def sentence(kind: str, data: dict[str, Any]) -> str:
+    fields = dict(data)
+    if kind.startswith("budget."):
+        subject = f" of {data['subject']!r}" if data["subject"] else ""
+        fields["budget"] = f"The budget {data['name']}{subject}"
+        fields["spent"], fields["limit"] = _dollars(data["spent_usd"]), _dollars(data["limit_usd"])
+    return ("Test: " if data.get("test") else "") + _SENTENCES[kind].format_map(fields)
+
+
+def _dollars(amount: str) -> str:
+    usd = Decimal(amount)
+    return f"${usd:,.2f}" if usd >= 1 or not usd else f"${usd.normalize():f}"

@@ -1,0 +1,82 @@
+"""meterhouse alerts"""
+
+import asyncio
+import json
+from typing import Annotated, Any
+
+import typer
+
+from proxy.alerts.wording import sentence
+from proxy.cli.asking import NoData, ask
+from proxy.cli.options import AsJson, Config, DataDir, settings_from
+from proxy.cli.terminal import print_table
+from proxy.config.settings import Settings
+from proxy.problem import Problem
+
+app = typer.Typer(help="See alerts' deliveries, or send a sample.", no_args_is_help=True)
+
+_SAMPLE = {
+    "name": "sample",
+    "subject": "",
+    "limit_usd": "100.000000000",
+    "spent_usd": "80.000000000",
+    "held_usd": "0.000000000",
+    "window_start": "1970-01-01T00:00:00Z",
+    "window_end": None,
+    "percent": 80,
+    "test": True,
+}
+
+
+@app.command("list")
+def listing(
+    limit: Annotated[int, typer.Option(min=1, max=1000)] = 50,
+    as_json: AsJson = False,
+    config: Config = None,
+    data_dir: DataDir = None,
+) -> None:
+    """List the latest deliveries, newest first."""
+    try:
+        alerts = ask(settings_from(config, data_dir), "alerts", {"limit": str(limit)})["alerts"]
+    except NoData:
+        alerts = []
+    if as_json:
+        print(json.dumps({"alerts": alerts}, indent=2))
+    elif alerts:
+        print_table(["Time", "Type", "Receiver", "State", "Tries", "Alert"], map(_cells, alerts), 6)
+    else:
+        print("No alert has been raised.")
+
+
+def _cells(alert: dict[str, Any]) -> list[str]:
+    state = alert["state"] + (f" ({alert['error']})" if alert["error"] else "")
+    start = [alert["timestamp"][:19] + "Z", alert["type"], alert["receiver"] or "-", state]
+    return [*start, str(alert["attempts"]), sentence(alert["type"], alert["data"])]
+
+
+@app.command("test")
+def send_sample(config: Config = None, data_dir: DataDir = None) -> None:
+    """Send every webhook a sample, once, whatever its filters."""
+    settings = settings_from(config, data_dir)
+    if not settings.webhooks:
+        raise Problem("the configuration has no [[webhooks]]")
+    results = asyncio.run(_send_samples(settings))
+    for host, error in results:
+        print(f"FAIL  {host}: {error}" if error else f"ok    {host}")
+    if any(error for _, error in results):
+        raise typer.Exit(1)
+
+
+async def _send_samples(settings: Settings) -> list[tuple[str, str | None]]:
+    from proxy.alerts.raising import new_alert
+    from proxy.alerts.receivers import Receiver
+
+    async def send(receiver: Receiver) -> tuple[str, str | None]:
+        try:
+            return receiver.host, await receiver.send(*new_alert("budget.threshold", _SAMPLE))
+        finally:
+            await receiver.client.close()
+
+    return await asyncio.gather(
+        *(send(Receiver(hook, settings.ca_file)) for hook in settings.webhooks)
+    )

@@ -1,0 +1,91 @@
+"""meterhouse budgets"""
+
+import json
+from decimal import Decimal
+from typing import Annotated, Any
+
+import typer
+
+from proxy.cli.asking import NoData, ask, segment
+from proxy.cli.options import AsJson, Config, DataDir, settings_from
+from proxy.cli.terminal import dollars, print_table
+from proxy.problem import Problem
+
+app = typer.Typer()
+
+_BAR = 20
+_PAGE = 1000
+
+Subject = Annotated[str | None, typer.Option(help="One value of the budget's per.")]
+
+
+@app.callback(invoke_without_command=True)
+def show(
+    context: typer.Context,
+    name: Annotated[str, typer.Option(help="Only this budget.")] = "",
+    subject: Subject = None,
+    as_json: AsJson = False,
+    config: Config = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Show what each budget has spent, held and left, or change a limit."""
+    context.obj = config, data_dir
+    if context.invoked_subcommand:
+        return
+    settings = settings_from(config, data_dir)
+    params = {"name": name, "limit": str(_PAGE)} | ({} if subject is None else {"subject": subject})
+    rows, cursor = [], ""
+    try:
+        while cursor is not None:
+            asked = params | {"cursor": cursor}
+            page = ask(settings, "budgets", asked, is_configured=bool(settings.budgets))
+            rows += page["budgets"]
+            cursor = page["next_cursor"]
+    except NoData:
+        pass
+    if as_json:
+        print(json.dumps({"budgets": rows}, indent=2))
+    elif rows:
+        _print_rows(rows)
+    else:
+        print("No budget has a counter yet. [[budgets]] in the configuration adds one.")
+
+
+@app.command("set")
+def set_limit(
+    context: typer.Context,
+    name: str,
+    amount: Annotated[str | None, typer.Argument(metavar="[USD]")] = None,
+    subject: Subject = None,
+    expires: Annotated[str, typer.Option(metavar="WHEN", help="Such as 7d or 2027-01-01.")] = "",
+    remove: Annotated[
+        bool, typer.Option("--remove", help="Go back to the configured limit.")
+    ] = False,
+    config: Config = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Override a budget's limit, for one subject or for all, until it is removed or expires."""
+    if remove == (amount is not None):
+        raise Problem("give either an amount in US dollars, or --remove")
+    settings = settings_from(config or context.obj[0], data_dir or context.obj[1])
+    path = f"budgets/{segment(name)}" + ("" if subject is None else f"/{segment(subject)}")
+    if amount is None:
+        _print_rows([ask(settings, path, method="DELETE")])
+    else:
+        body = {"usd": amount.removeprefix("$"), "expires_at": expires or None}
+        _print_rows([ask(settings, path, method="PUT", body=body)])
+
+
+def _print_rows(rows: list[dict[str, Any]]) -> None:
+    heads = ["Budget", "Subject", "█ spent ▒ held", "Resets", "Spent", "Held", "Left", "Limit"]
+    print_table(heads, map(_cells, rows), 4)
+
+
+def _cells(row: dict[str, Any]) -> list[str]:
+    limit, spent, held = (Decimal(row[f"{name}_usd"]) for name in ("limit", "spent", "held"))
+    full, busy = (
+        min(round(_BAR * x / limit), _BAR) if limit else _BAR for x in (spent, spent + held)
+    )
+    bar = "█" * full + "▒" * (busy - full) + "·" * (_BAR - busy)
+    amounts = map(dollars, (spent, held, max(limit - spent - held, Decimal(0)), limit))
+    return [row["name"], row["subject"] or "-", bar, row["window_end"] or "never", *amounts]

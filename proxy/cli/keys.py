@@ -1,0 +1,83 @@
+"""meterhouse keys"""
+
+import json
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from proxy.cli.asking import NoData, ask, segment
+from proxy.cli.options import AsJson, Config, DataDir, pairs_from, settings_from
+from proxy.cli.terminal import print_table
+
+app = typer.Typer(help="Make, list and revoke keys.", no_args_is_help=True)
+
+Repeated = list[str] | None
+
+
+@app.command()
+def create(
+    name: str,
+    team: str = "",
+    user: Annotated[str, typer.Option(help="Pinned: the caller can't change it.")] = "",
+    tag: Annotated[Repeated, typer.Option(metavar="NAME=VALUE", help="Pinned. Repeatable.")] = None,
+    model: Annotated[
+        Repeated, typer.Option("--model", "--models", help="Only these, such as gpt-*. Repeatable.")
+    ] = None,
+    upstream: Annotated[
+        Repeated, typer.Option("--upstream", "--upstreams", help="Only these. Repeatable.")
+    ] = None,
+    expires: Annotated[str, typer.Option(metavar="WHEN", help="Such as 90d or 2027-06-30.")] = "",
+    as_json: AsJson = False,
+    config: Config = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Make a key, and print its secret. That is the only time it is shown."""
+    settings = settings_from(config, data_dir)
+    terms = {"name": name, "team": team, "user": user, "tags": pairs_from("--tag", tag)}
+    limits = {"models": _split(model), "upstreams": _split(upstream), "expires_at": expires or None}
+    key = ask(settings, "keys", method="POST", body=terms | limits)
+    notes = [f"This is the key {name}. Keep it now, since it can't be shown again."]
+    if key["first"] and not settings.allow_anonymous:
+        notes.append("Warning: it is the first, so from now on every request needs a key.")
+    if not any(each.api_key for each in settings.upstreams.values()):
+        notes.append(
+            "No upstream has an api_key, so send this in x-meterhouse-key, beside the provider's."
+        )
+    print(*notes, sep="\n", file=sys.stderr)
+    print(json.dumps(key, indent=2) if as_json else key["secret"])
+
+
+def _split(values: Repeated) -> Repeated:
+    return [part.strip() for value in values for part in value.split(",")] if values else None
+
+
+@app.command("list")
+def listing(as_json: AsJson = False, config: Config = None, data_dir: DataDir = None) -> None:
+    """List the keys, without their secrets."""
+    settings = settings_from(config, data_dir)
+    try:
+        keys = ask(settings, "keys", is_configured=bool(settings.keys))["keys"]
+    except NoData:
+        keys = []
+    if as_json:
+        print(json.dumps({"keys": keys}, indent=2))
+    elif keys:
+        heads = ["Name", "State", "Team", "User", "Tags", "Models", "Upstreams", "Expires", "From"]
+        print_table(heads, map(_cells, keys), len(heads))
+    else:
+        print("There are no keys. `meterhouse keys create NAME` makes one.")
+
+
+def _cells(key: dict[str, Any]) -> list[str]:
+    tags = ",".join(f"{name}={value}" for name, value in key["tags"].items())
+    allowed = ["any" if key[n] is None else ",".join(key[n]) for n in ("models", "upstreams")]
+    texts = [key["name"], key["state"], key["team"], key["user"], tags, *allowed]
+    return [text or "-" for text in (*texts, key["expires_at"], key["source"])]
+
+
+@app.command()
+def revoke(name: str, config: Config = None, data_dir: DataDir = None) -> None:
+    """Stop a key from working, at once and for good."""
+    ask(settings_from(config, data_dir), f"keys/{segment(name)}", method="DELETE")
+    print(f"The key {name} is revoked.")

@@ -1,0 +1,154 @@
+"""The settings of keys, tokens, budgets, limits and webhooks."""
+
+import base64
+import binascii
+import difflib
+import re
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+
+from analytics.times import parse_moment, parse_zone
+from proxy.config.values import Amount, Count, Seconds, Secret, Table, Url, lowered
+
+DIMENSIONS = ("key", "team", "user", "session", "model", "upstream", "billing")
+EVENT_TYPES = ("budget.threshold", "budget.exhausted", "budget.forecast", "model.unpriced")
+
+
+def _dimension(name: str) -> str:
+    if name.lower().startswith("tags.") and name[5:]:
+        return "tags." + name[5:]
+    if name.lower() in DIMENSIONS:
+        return name.lower()
+    near = difflib.get_close_matches(name.lower(), DIMENSIONS, n=1)
+    hint = f"did you mean {near[0]}?" if near else f"use {', '.join(DIMENSIONS)} or tags.NAME"
+    raise ValueError(f"unknown name {name!r}: {hint}")
+
+
+def _flat_tags(table: Any) -> Any:
+    """Without quotes, TOML reads `tags.env = 1` as a table inside a table."""
+    if not isinstance(table, dict) or not isinstance(table.get("tags"), dict):
+        return table
+    tags = {f"tags.{name}": value for name, value in table["tags"].items()}
+    return {name: value for name, value in table.items() if name != "tags"} | tags
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.@:+ -]{0,63}", name) or name.startswith("fp_"):
+        raise ValueError("must be up to 64 letters, digits and _ . @ : + -, and not start with fp_")
+    return name
+
+
+def _expiry(value: Any) -> datetime:
+    """A span such as 30d counts forward from now. A date with no zone is in UTC."""
+    if not isinstance(value, str | date):
+        raise ValueError("must be a date or a time")
+    text, now = str(value), datetime.now(UTC)
+    moment = parse_moment("the expiry", text, UTC, now)
+    return now + (now - moment) if re.fullmatch(r"\s*\d+ ?[a-zA-Z]\s*", text) else moment
+
+
+def _fixed_expiry(value: Any) -> datetime:
+    if isinstance(value, str) and not re.search(r"\d{4}", value):
+        raise ValueError("must be a date such as 2027-01-31, since a span would never run out")
+    return _expiry(value)
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Label = Annotated[str, Field(max_length=256)]
+Dimension = Annotated[str, AfterValidator(_dimension)]
+Globs = Annotated[list[Label], BeforeValidator(_listed)]
+Match = Annotated[dict[Dimension, Globs], BeforeValidator(_flat_tags)]
+Expiry = Annotated[datetime, PlainValidator(_expiry, json_schema_input_type=str)]
+Scope = Literal["metrics", "read", "budgets", "keys"]
+Period = Literal["hour", "day", "week", "month", "total"]
+
+
+class TokenSettings(Table):
+    secret: Secret
+    scopes: list[Annotated[Scope, BeforeValidator(lowered)]] = Field(min_length=1)
+
+
+class KeyTerms(Table):
+    team: Label = ""
+    user: Label = ""
+    tags: dict[Annotated[str, Field(min_length=1, max_length=64)], Label] = Field({}, max_length=32)
+    models: Globs | None = None
+    upstreams: Globs | None = None
+    expires_at: Expiry | None = None
+
+
+class KeySettings(KeyTerms):
+    secret: Secret
+    expires_at: Annotated[datetime, PlainValidator(_fixed_expiry)] | None = None
+
+
+class Rule(Table):
+    name: Name
+    match: Match = {}
+    per: Dimension | None = None
+
+
+class BudgetSettings(Rule):
+    usd: Amount
+    usd_by: Annotated[dict[Dimension, dict[str, Amount]], BeforeValidator(_flat_tags)] = {}
+    window: Annotated[Period, BeforeValidator(lowered)] = "month"
+    timezone: Annotated[str, AfterValidator(lambda name: parse_zone(name).key)] = "UTC"
+    enforce: Annotated[Literal["hard", "soft", "alert"], BeforeValidator(lowered)] = "hard"
+    alert_at: list[Annotated[Amount, Field(gt=0, le=10_000)]] = list(map(Decimal, (50, 80, 100)))
+    wait_s: Annotated[float, Field(ge=0, le=3600)] = 30
+    max_waiting: Count = 1000
+    default_output_cap: Count | None = None
+    allowance_usd: Amount = Decimal("0.5")
+    unpriced: Annotated[Literal["refuse", "allow"], BeforeValidator(lowered)] = "refuse"
+
+
+class LimitSettings(Rule):
+    rpm: Count | None = None
+    tpm: Count | None = None
+    concurrent: Count | None = None
+
+    @model_validator(mode="after")
+    def _limits_something(self) -> Self:
+        if not (self.rpm or self.tpm or self.concurrent):
+            raise ValueError("needs rpm, tpm or concurrent")
+        return self
+
+
+def _event_glob(glob: str) -> str:
+    if not any(fnmatchcase(kind, glob) for kind in EVENT_TYPES):
+        raise ValueError(f"{glob!r} matches none of {', '.join(EVENT_TYPES)}")
+    return glob
+
+
+class WebhookSettings(Table):
+    url: Url = Field(repr=False)
+    secret: Secret | None = None
+    format: Annotated[Literal["standard", "slack"], BeforeValidator(lowered)] = "standard"
+    types: Annotated[
+        list[Annotated[str, AfterValidator(_event_glob)]], BeforeValidator(_listed)
+    ] = ["*"]
+    budgets: Globs = ["*"]
+    timeout_s: Seconds = 10
+
+    @model_validator(mode="after")
+    def _can_sign(self) -> Self:
+        if self.format == "standard" or self.secret:
+            secret = self.secret.get_secret_value().removeprefix("whsec_") if self.secret else ""
+            try:
+                is_valid = bool(base64.b64decode(secret + "=" * (-len(secret) % 4), validate=True))
+            except binascii.Error:
+                is_valid = False
+            if not is_valid:
+                raise ValueError(
+                    "needs a secret of whsec_ and base64, as from: "
+                    "echo whsec_$(openssl rand -base64 32)"
+                )
+        return self

@@ -1,0 +1,105 @@
+"""The most that a request can cost on a target, before it is sent."""
+
+import math
+import re
+import sys
+from decimal import Decimal
+from functools import lru_cache
+from typing import NamedTuple
+
+from genai_prices.types import TieredPrices
+
+from proxy.dialects.reach import Reach
+from proxy.metering.rates import Rate, RateCard
+
+HIDDEN_INPUT_TOKENS = 1024
+"""What providers add to a prompt, for turns and tools."""
+
+_OUTPUT_LIMITS = [
+    (re.compile(pattern), tokens)
+    for pattern, tokens in (
+        (r"gpt-5-pro", 272_000),
+        (r"gpt-5(?:\.[1-6])?(?:-|\Z)|gpt-6(?:\.[12])?-", 128_000),
+        (r"o[134](?:-|\Z)", 100_000),
+        (r"gpt-4\.1", 32_768),
+        (r"gpt-4o(?!:)|gpt-audio", 16_384),
+        (r"gpt-4-turbo|gpt-3\.5-turbo", 4096),
+        (r"gemini-(?:2\.5|3)", 65_536),
+        (r"claude-(?:haiku|sonnet|opus)-4-5", 64_000),
+    )
+]
+"""The longest answers, by the price list's id, as the providers gave them in December 2026."""
+
+
+class Ceiling(NamedTuple):
+    """A model's dearest rates and largest sizes."""
+
+    cards: tuple[RateCard, ...]
+    multiplier: Decimal
+    context_window: int | None
+    max_output: int | None
+
+
+class Bound(NamedTuple):
+    """The cost is at most `nanos`, and `picos` for each token of the cap on output."""
+
+    nanos: int
+    picos: int
+    cap: int | None
+    """As the request sets it."""
+    model_cap: int | None
+    least_cap: int
+    allowances: int
+    """How many times a budget's allowance to add, for what the body doesn't bound."""
+
+
+def output_limit(listed_id: str) -> int | None:
+    return next((tokens for name, tokens in _OUTPUT_LIMITS if name.match(listed_id)), None)
+
+
+def bound(ceiling: Ceiling, reach: Reach, input_tokens: int, implied: dict[str, int]) -> Bound:
+    """`input_tokens` is the most that the body can come to. `implied` is as in `Ask`."""
+    if ceiling.context_window and reach.cap_fields and reach.choices == 1:
+        input_tokens = min(input_tokens, ceiling.context_window)
+    size = sys.maxsize if reach.open_ended else input_tokens
+    starts = (start for card in ceiling.cards for start in card.tier_starts if start < size)
+    input_picos, output_picos, request_picos = _dearest(
+        ceiling, max(starts, default=-1) + 1, reach.writes_cache, reach.open_ended
+    )
+    nanos = -(-(input_tokens * input_picos + request_picos) // 1000)
+    if implied and (exact := ceiling.cards[0].cost(implied)) is not None:
+        return Bound(math.ceil(exact * ceiling.multiplier * 10**9), 0, None, None, 1, 0)
+    is_free = not nanos and not any(_at_most(r, size) for r in ceiling.cards[0].rates.values())
+    picos = output_picos * reach.choices if reach.cap_fields else 0
+    allowances = reach.choices if reach.open_ended and not is_free else 0
+    return Bound(nanos, picos, reach.cap, ceiling.max_output, reach.least_cap, allowances)
+
+
+@lru_cache(maxsize=1024)
+def _dearest(ceiling: Ceiling, size: int, writes_cache: bool, has_media: bool) -> list[int]:
+    """In pico-dollars, the most for a token of input, for one of output, and for a request."""
+    input_rate = output_rate = request_rate = Decimal(0)
+    for card in ceiling.cards:
+        for name, rate in card.rates.items():
+            if name == "requests_kcount":
+                request_rate = max(request_rate, _at_most(rate, size) * 1000)
+            elif not name.endswith("_mtok"):
+                continue
+            elif name.startswith("output"):
+                output_rate = max(output_rate, _at_most(rate, size))
+            elif _can_apply(name, writes_cache, has_media):
+                input_rate = max(input_rate, _at_most(rate, size))
+    rates = (input_rate, output_rate, request_rate)
+    return [math.ceil(rate * ceiling.multiplier * 10**6) for rate in rates]
+
+
+def _can_apply(input_rate: str, writes_cache: bool, has_media: bool) -> bool:
+    if "write" in input_rate:
+        return writes_cache
+    return has_media or input_rate in ("input_mtok", "cache_read_mtok")
+
+
+def _at_most(rate: Rate, size: int) -> Decimal:
+    if not isinstance(rate, TieredPrices):
+        return rate
+    return max([rate.base, *(tier.price for tier in rate.tiers if size > tier.start)])

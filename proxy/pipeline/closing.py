@@ -1,0 +1,30 @@
+"""Ends an attempt: fixes its bill, and swaps its hold for that."""
+
+import contextlib
+from time import monotonic
+
+from proxy.dialects.endpoints import Billing
+from proxy.ledger.database import LedgerError
+from proxy.pipeline.billing import bill
+from proxy.pipeline.context import Call, Context
+from proxy.pipeline.stored import claim, thing_of
+
+
+def close_call(ctx: Context, call: Call) -> None:
+    books, reading = ctx.services.books, call.reading
+    call.ended, is_unpaid = monotonic(), False
+    with contextlib.suppress(LedgerError):
+        claim(ctx, call)
+        is_unpaid = (
+            call.deferred and reading.pending and books.stored.is_unpaid(thing_of(ctx, call))
+        )
+    owed = call.bill = bill(ctx, call, call.sent)
+    if call.hold and is_unpaid:
+        books.treasury.keep(call.hold, thing_of(ctx, call))
+    elif call.hold:
+        books.treasury.settle(call.hold, owed.charged)
+    call.held = call.hold.nanos if call.hold and call.hold.hard else None
+    if ctx.endpoint.billing is Billing.FETCH and reading.id and not reading.pending:
+        call.held = books.treasury.release(thing_of(ctx, call))
+    if owed.price.nanos is None and owed.attempt.usage_source == "reported":
+        books.alerts.unpriced(owed.attempt.upstream, owed.attempt.model)

@@ -1,0 +1,64 @@
+"""Where a policy depends on a body, the body must mean the same to us as to the provider."""
+
+from proxy.dialects.endpoints import Access, Billing
+from proxy.dialects.plain import form_models
+from proxy.dialects.reach import Doubt, Reach, check_unambiguous
+from proxy.failures import Failure
+from proxy.pipeline.context import Context
+from proxy.policy.matching import facts_of
+from proxy.upstreams.upstream import Target
+
+_FROM_THE_BODY = ("model", "upstream", "user", "session")
+
+
+def names_a_model(ctx: Context) -> bool:
+    """Whether this is an endpoint that runs a model named in the request."""
+    billing = ctx.endpoint.billing
+    is_media = billing is Billing.UNKNOWN and ctx.endpoint.access is Access.ANYONE
+    return billing is Billing.INFERENCE or is_media
+
+
+def is_under_policy(ctx: Context) -> bool:
+    """Whether a rule would apply to this caller for any body at all."""
+    if ctx.key and ctx.key.row.models is not None:
+        return True
+    facts = facts_of(ctx.caller, ctx.address.upstream.name, "")
+    unknown = [name for name in _FROM_THE_BODY if not facts[name]]
+    return any(rules.matching(facts, unknown) for rules in ctx.services.policy)
+
+
+def scrutinize(ctx: Context) -> None:
+    policy = ctx.services.policy
+    if not names_a_model(ctx) or not (ctx.key or policy.budgets.all or policy.limits.all):
+        return
+    try:
+        if ctx.body:
+            check_unambiguous(ctx.body)
+        elif ctx.endpoint.billing is Billing.INFERENCE:
+            raise Doubt("the body is not a JSON object")
+        elif len(form_models(ctx.data or b"")) > 1:
+            raise Doubt("the form repeats the field model")
+        if not ctx.ask.model:
+            raise Doubt("the request names no model")
+    except Doubt as doubt:
+        if is_under_policy(ctx):
+            raise doubtful(doubt) from None
+
+
+def reach_of(ctx: Context, target: Target) -> Reach:
+    is_media = ctx.endpoint.billing is Billing.UNKNOWN
+    is_openai = target.upstream.api == "azure" or target.upstream.account.provider == "openai"
+    try:
+        reach = (
+            ctx.endpoint.dialect.reach(ctx.body, target.model, is_openai) if ctx.body else Reach()
+        )
+    except Doubt as doubt:
+        raise doubtful(doubt) from None
+    if ctx.endpoint.template.endswith("/compact"):  # which takes no cap
+        return Reach(open_ended=True)
+    reach.open_ended |= is_media or ctx.counted.open_ended
+    return reach
+
+
+def doubtful(doubt: Doubt) -> Failure:
+    return Failure("invalid_request", f"A key, budget or limit applies to this call, and {doubt}.")

@@ -1,0 +1,55 @@
+"""Puts a configuration's keys, budgets, limits and webhooks in force."""
+
+import asyncio
+import logging
+from typing import Any, NamedTuple
+
+from analytics.errors import StoreError
+from analytics.shipper import SourceError
+from analytics.spend import Spend
+from proxy.alerts.receivers import Receiver
+from proxy.books import Books
+from proxy.config.settings import Settings
+from proxy.policy.budget import Budget
+from proxy.policy.catching_up import catch_up
+from proxy.policy.limits import Limit
+from proxy.policy.matching import Rules
+
+log = logging.getLogger("meterhouse")
+
+_CATCH_UP_WAIT_S = 5
+
+
+class Policy(NamedTuple):
+    budgets: Rules[Budget]
+    limits: Rules[Limit]
+
+
+async def apply_policy(books: Books, settings: Settings, is_serving: bool) -> Policy:
+    """Raises ConfigError before it has changed anything."""
+    books.keys.check(settings.keys)
+    books.alerts.receivers = [Receiver(each, settings.ca_file) for each in settings.webhooks]
+    budgets = books.treasury.prepare(settings.budgets)
+    try:
+        async with asyncio.timeout(_CATCH_UP_WAIT_S if is_serving else None):
+            await catch_up_all(books, settings, budgets)
+    except (StoreError, SourceError, TimeoutError):
+        log.warning("New budgets lack their earlier spend until ClickHouse answers.")
+    books.keys.configure(settings.keys)
+    if is_serving:
+        books.keys.require_keys()
+        books.treasury.forget_all_but(budgets)
+    return Policy(
+        books.treasury.adopt(budgets, settings.budgets), books.limiter.adopt(settings.limits)
+    )
+
+
+async def catch_up_all(books: Books, settings: Settings, budgets: list[Budget]) -> None:
+    async def ask(spend: Spend) -> list[dict[str, Any]]:
+        rows: list[dict[str, Any]] = (await books.store.read(spend.run))["rows"]
+        return rows
+
+    if behind := [budget for budget in budgets if not budget.caught_up]:
+        await books.shipper.flush()
+        for budget in behind:
+            await catch_up(budget, settings.upstreams, ask)

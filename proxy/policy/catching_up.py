@@ -1,0 +1,55 @@
+"""Starts a new budget from what its window had already cost, as the records tell."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from analytics.money import to_nanos
+from analytics.selection import Selection
+from analytics.spend import Spend
+from proxy.config.settings import UpstreamSettings
+from proxy.policy.budget import Budget
+
+_MAX_ROWS = 10**9
+_VERSION = re.compile(r"(?:[-@](?:\d{4}-\d\d-\d\d|\d{8}|\d{3,4}))?\Z")
+
+
+async def catch_up(
+    budget: Budget,
+    upstreams: Mapping[str, UpstreamSettings],
+    ask: Callable[[Spend], Awaitable[list[dict[str, Any]]]],
+) -> None:
+    """Count the requests that came before the budget did. It is safe to repeat."""
+    settings, window = budget.settings, budget.window
+    if budget.since <= window.start:
+        return
+    names = {*budget.condition.match, *filter(None, [settings.per])}
+    if "model" in names:
+        names |= {"requested_model", "upstream"}
+    since, until = (datetime.fromtimestamp(at, UTC) for at in (window.start, budget.since))
+    selection = Selection(since, until, ZoneInfo("UTC"), {})
+    rows = await ask(Spend(selection, tuple(sorted(names)), _MAX_ROWS))
+    if budget.window != window:
+        return
+    now = time.time()
+    earlier: Counter[str] = Counter()
+    for facts in rows:
+        if "model" in names:
+            facts["model"] = _as_asked(facts, upstreams).lower()
+        nanos = to_nanos(Decimal(facts["cost_usd"]) + Decimal(facts["notional_usd"]))
+        if nanos and budget.condition.fits(facts):
+            earlier[budget.counter_for(facts, now).subject] += nanos
+    for subject, nanos in earlier.items():
+        budget.count_earlier(budget.counter(subject), nanos, now)
+
+
+def _as_asked(row: dict[str, str], upstreams: Mapping[str, UpstreamSettings]) -> str:
+    """Budgets know a model by the name that it was asked for, and records by its answer."""
+    asked, upstream = row["requested_model"], upstreams.get(row["upstream"])
+    asked = upstream.deployments.get(asked, asked) if upstream else asked
+    return asked if row["model"].startswith(asked) else _VERSION.sub("", row["model"], 1)

@@ -1,0 +1,152 @@
+"""What a call must set aside on its budgets, given the room that they have. Nothing here waits."""
+
+from typing import NamedTuple
+
+from analytics.money import format_usd
+from proxy.failures import Failure
+from proxy.ledger.counters import Owed
+from proxy.metering.bounds import Bound
+from proxy.policy.budget import Budget, Counter
+from proxy.policy.matching import Facts
+
+USEFUL_OUTPUT_TOKENS = 32
+"""A request is refused rather than have its cap lowered below this."""
+
+
+class Tab(NamedTuple):
+    """A counter that a call is charged to, with the limit and the plan of that call."""
+
+    counter: Counter
+    limit: int
+    plan: str
+
+    @property
+    def room(self) -> int:
+        """What is not yet spent. Holds are left out, since most come back nearly whole."""
+        return max(self.limit - self.counter.spent, 0)
+
+
+class Hold:
+    __slots__ = ("cap", "hard", "nanos", "tabs")
+
+    def __init__(self, tabs: list[Tab], hard: list[Tab], nanos: int, cap: int | None) -> None:
+        self.tabs = tabs
+        self.hard = hard
+        """The tabs that `nanos` is held on."""
+        self.nanos = nanos
+        self.cap = cap
+        """The cap on output to write into the request, if it needs one."""
+
+    def owed(self, nanos: int) -> Owed:
+        return Owed(nanos, [tab.counter.place for tab in self.tabs])
+
+
+class BudgetRefusal(Failure):
+    def __init__(self, code: str, tab: Tab, message: str, headers: dict[str, str]) -> None:
+        super().__init__(code, message, headers | budget_headers(tab))
+        self.tab = tab
+
+
+def tabs_for(budgets: list[Budget], facts: Facts, now: float) -> list[Tab]:
+    tabs = []
+    for budget in budgets:
+        counter, plan = budget.counter_for(facts, now), budget.plan_for(facts)
+        tabs.append(Tab(counter, budget.limit(counter.subject, plan, now), plan))
+    return tabs
+
+
+def size_hold(tabs: list[Tab], bound: Bound | None) -> Hold:
+    """The hold that the call would take if it were alone. `bound` is None if it has no price."""
+    hard = []
+    for tab in tabs:
+        budget = tab.counter.budget
+        if budget.is_hard and bound:
+            hard.append(tab)
+        elif budget.settings.enforce == "soft" and not tab.room and not _is_free(bound):
+            raise _exceeded(tab, 0)
+    if not (hard and bound):
+        return Hold(tabs, [], 0, None)
+    budgets = [tab.counter.budget for tab in hard]
+    nanos = bound.nanos
+    if bound.allowances:
+        nanos += bound.allowances * max(budget.allowance for budget in budgets)
+    tightest = hard[0] if len(hard) == 1 else min(hard, key=lambda tab: tab.room)
+    spare = tightest.room - nanos
+    if not bound.picos:
+        if spare < 0:
+            raise _exceeded(tightest, nanos)
+        return Hold(tabs, hard, nanos, None)
+
+    cap, is_edit = _wanted_cap(budgets, bound)
+    least = max(bound.least_cap, USEFUL_OUTPUT_TOKENS)
+    least = least if cap is None else min(least, cap)
+    affordable = spare * 1000 // bound.picos
+    if affordable < least:
+        raise _exceeded(tightest, nanos + _cost(least, bound))
+    if cap is None or cap > affordable:
+        cap, is_edit = affordable, True
+    return Hold(tabs, hard, nanos + _cost(cap, bound), cap if is_edit else None)
+
+
+def _is_free(bound: Bound | None) -> bool:
+    return bound is not None and not (bound.nanos or bound.picos or bound.allowances)
+
+
+def _wanted_cap(budgets: list[Budget], bound: Bound) -> tuple[int | None, bool]:
+    """The cap with room to spare, and whether it would have to be written into the request."""
+    if bound.cap is not None:
+        return bound.cap, False
+    defaults = [cap for budget in budgets if (cap := budget.settings.default_output_cap)]
+    if defaults:
+        cap = min(defaults)
+        if cap < bound.least_cap:  # the request thinks for longer, so its answer comes on top
+            cap += bound.least_cap
+        if bound.model_cap is None or cap < bound.model_cap:
+            return cap, True
+    return bound.model_cap, False
+
+
+def _cost(cap: int, bound: Bound) -> int:
+    return -(-cap * bound.picos // 1000)
+
+
+def budget_headers(tab: Tab) -> dict[str, str]:
+    headers = {
+        "x-meterhouse-budget": tab.counter.budget.settings.name,
+        "x-meterhouse-budget-remaining-usd": format_usd(tab.room),
+    }
+    if reset := tab.counter.window.end_text:
+        headers["x-meterhouse-budget-reset"] = reset
+    return headers
+
+
+def _standing(tab: Tab, needed: int) -> str:
+    counter = tab.counter
+    amounts = {"limit": tab.limit, "spent": counter.spent, "held": counter.held, "needed": needed}
+    return ", ".join(f"{name} ${format_usd(nanos)}" for name, nanos in amounts.items())
+
+
+def _title(tab: Tab) -> str:
+    settings, subject = tab.counter.budget.settings, tab.counter.subject
+    return f"The budget {settings.name}" + (
+        f" of {settings.per} {subject!r}" if settings.per else ""
+    )
+
+
+def _exceeded(tab: Tab, needed: int) -> BudgetRefusal:
+    reset = tab.counter.window.end_text
+    message = (
+        f"{_title(tab)} can't pay for this request: {_standing(tab, needed)}. "
+        f"It {f'resets at {reset}' if reset else 'never resets'}, "
+        "and `meterhouse budgets set` can raise it."
+    )
+    return BudgetRefusal("budget_exceeded", tab, message, {"x-should-retry": "false"})
+
+
+def busy(tab: Tab, needed: int) -> BudgetRefusal:
+    message = (
+        f"{_title(tab)} is held by calls in flight: {_standing(tab, needed)}. For more calls at "
+        "once, set a cap on output in each request, or the budget's default_output_cap. To wait "
+        "longer, raise its wait_s or max_waiting."
+    )
+    return BudgetRefusal("budget_busy", tab, message, {"Retry-After": "1"})

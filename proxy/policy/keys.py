@@ -1,0 +1,126 @@
+"""Meterhouse's own keys, from the configuration or made while it runs. Only digests are kept."""
+
+import secrets
+import time
+from collections.abc import Mapping
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+
+from proxy.config.policies import KeySettings, KeyTerms
+from proxy.config.problems import ConfigError
+from proxy.failures import Failure
+from proxy.ledger.keys import KeyRow, KeyTable
+from proxy.policy.matching import any_of
+from proxy.policy.windows import rfc3339
+
+PREFIX = "mh-"
+
+
+class Key:
+    __slots__ = ("_models", "_upstreams", "digest", "row")
+
+    def __init__(self, digest: bytes, row: KeyRow) -> None:
+        self.digest = digest
+        self.row = row
+        self._models = None if row.models is None else any_of(row.models, ignore_case=True)
+        self._upstreams = None if row.upstreams is None else any_of(row.upstreams)
+
+    def may_use_model(self, *names: str) -> bool:
+        return self._models is None or any(map(self._models.match, names))
+
+    def may_use_upstream(self, name: str) -> bool:
+        return self._upstreams is None or bool(self._upstreams.match(name))
+
+    @property
+    def state(self) -> str:
+        if self.row.revoked_at:
+            return "revoked"
+        return "expired" if self.row.expires_at and self.row.expires_at <= time.time() else "active"
+
+    def describe(self) -> dict[str, Any]:
+        fields = msgspec.structs.asdict(self.row)
+        times = {name: at and rfc3339(at) for name, at in fields.items() if name.endswith("_at")}
+        return fields | times | {"state": self.state}
+
+
+class Keyring:
+    def __init__(self, table: KeyTable) -> None:
+        self._table = table
+        self._stored = {digest: Key(digest, row) for digest, row in table.load()}
+        self._keys = dict(self._stored)
+
+    @property
+    def ever_defined(self) -> bool:
+        return bool(self._keys) or self._table.is_marked
+
+    def check(self, configured: Mapping[str, KeySettings]) -> None:
+        for key in self._stored.values():
+            if key.row.name in configured and not key.row.revoked_at:
+                raise ConfigError(
+                    f"keys.{key.row.name}: `meterhouse keys create` has made a key of that name: "
+                    "rename this one, or revoke that"
+                )
+
+    def configure(self, configured: Mapping[str, KeySettings]) -> None:
+        """A key that was revoked stays so, even if the configuration still has it."""
+        keys = {}
+        for name, settings in configured.items():
+            digest = _digest(settings.secret.get_secret_value())
+            keys[digest] = Key(digest, _row(name, settings, "configuration"))
+        self._keys = keys | self._stored
+
+    def require_keys(self) -> None:
+        """From now on, even if every key is removed, callers need one."""
+        if self._keys:
+            self._table.mark()
+
+    def find(self, secret: str) -> Key | None:
+        return self._keys.get(_digest(secret)) if self._keys else None
+
+    def all(self) -> list[Key]:
+        return sorted(self._keys.values(), key=lambda key: (key.row.name, key.row.created_at or 0))
+
+    def create(self, name: str, terms: KeyTerms) -> tuple[Key, str]:
+        if self._named(name):
+            raise Failure("conflict", f"a key named {name} exists: revoke it, or use another name")
+        secret = PREFIX + secrets.token_urlsafe(32)
+        key = Key(_digest(secret), _row(name, terms, "created"))
+        key.row.created_at = time.time()
+        if key.state == "expired":
+            raise Failure("invalid_request", "expires_at is in the past")
+        self._save(key)
+        return key, secret
+
+    def revoke(self, name: str) -> Key:
+        if not (key := self._named(name)):
+            raise Failure("not_found", f"no key that isn't revoked is named {name}")
+        key.row.revoked_at = time.time()
+        self._save(key)
+        return key
+
+    def _named(self, name: str) -> Key | None:
+        live = (key for key in self._keys.values() if not key.row.revoked_at)
+        return next((key for key in live if key.row.name == name), None)
+
+    def _save(self, key: Key) -> None:
+        self._stored[key.digest] = self._keys[key.digest] = key
+        self._table.save(key.digest, key.row)
+
+
+def _digest(secret: str) -> bytes:
+    return sha256(secret.encode(errors="surrogateescape")).digest()
+
+
+def _row(name: str, terms: KeyTerms, source: str) -> KeyRow:
+    return KeyRow(
+        name=name,
+        source=source,
+        team=terms.team,
+        user=terms.user,
+        tags=terms.tags,
+        models=terms.models,
+        upstreams=terms.upstreams,
+        expires_at=max(terms.expires_at.timestamp(), 1) if terms.expires_at else None,
+    )

@@ -1,0 +1,124 @@
+"""Rate limits: token buckets that refill continuously, and a cap on calls at once."""
+
+import math
+from collections.abc import Callable, Sequence
+from time import monotonic
+from typing import NamedTuple
+
+from proxy.config.policies import LimitSettings
+from proxy.failures import Failure
+from proxy.policy.matching import MAX_SUBJECTS, OTHER_SUBJECTS, Condition, Facts, Rules
+
+_MINUTE_S = 60
+
+
+class Bucket:
+    """How much of a minute's allowance is used up. Tokens can run into debt."""
+
+    __slots__ = ("at", "calls", "requests", "tokens")
+
+    def __init__(self, now: float) -> None:
+        self.requests = self.tokens = 0.0
+        self.calls = 0
+        self.at = now
+
+    def refill(self, settings: LimitSettings, now: float) -> None:
+        minutes, self.at = (now - self.at) / _MINUTE_S, now
+        self.requests = max(self.requests - minutes * settings.rpm, 0) if settings.rpm else 0
+        self.tokens = max(self.tokens - minutes * settings.tpm, 0) if settings.tpm else 0
+
+
+class Limit:
+    def __init__(self, settings: LimitSettings, buckets: dict[str, Bucket]) -> None:
+        self.settings = settings
+        self.condition = Condition(settings.match)
+        self.buckets = buckets
+
+    def bucket(self, facts: Facts, now: float) -> Bucket:
+        subject = facts.get(self.settings.per, "") if self.settings.per else ""
+        if subject not in self.buckets and len(self.buckets) >= MAX_SUBJECTS:
+            subject = OTHER_SUBJECTS
+        if not (bucket := self.buckets.get(subject)):
+            bucket = self.buckets[subject] = Bucket(now)
+        bucket.refill(self.settings, now)
+        return bucket
+
+    def shortfall(self, bucket: Bucket, tokens: int) -> tuple[float, str] | None:
+        """How long until the request fits, and what it is short of."""
+        rpm, tpm, concurrent = self.settings.rpm, self.settings.tpm, self.settings.concurrent
+        waits = []
+        if rpm and bucket.requests + 1 > rpm:
+            waits.append(
+                ((bucket.requests + 1 - rpm) / rpm * _MINUTE_S, f"{rpm} requests a minute")
+            )
+        if tpm and tokens and bucket.tokens + tokens > tpm:
+            wait_s = (bucket.tokens + tokens - tpm) / tpm * _MINUTE_S
+            waits.append((math.inf if tokens > tpm else wait_s, f"{tpm} tokens a minute"))
+        if concurrent and bucket.calls >= concurrent:
+            waits.append((1, f"{concurrent} calls at once"))
+        return max(waits) if waits else None
+
+
+class Lease(NamedTuple):
+    buckets: list[tuple[Limit, Bucket]]
+    tokens: int
+
+
+class Limiter:
+    def __init__(self, clock: Callable[[], float] = monotonic) -> None:
+        self._clock = clock
+        self._limits: list[Limit] = []
+
+    def adopt(self, settings: Sequence[LimitSettings]) -> Rules[Limit]:
+        """A limit that keeps its name and its `per` keeps its buckets."""
+        kept = {(old.settings.name, old.settings.per): old.buckets for old in self._limits}
+        self._limits = [Limit(each, kept.get((each.name, each.per), {})) for each in settings]
+        return Rules(self._limits)
+
+    def take(self, limits: list[Limit], facts: Facts, tokens: int) -> Lease:
+        """Take from every limit, or from none. The caller must `give_back` what it gets."""
+        now = self._clock()
+        buckets = [(limit, limit.bucket(facts, now)) for limit in limits]
+        short = [
+            (*shortfall, limit.settings.name)
+            for limit, bucket in buckets
+            if (shortfall := limit.shortfall(bucket, tokens))
+        ]
+        if short:
+            raise _refusal(*max(short), tokens)
+        for _, bucket in buckets:
+            bucket.requests += 1
+            bucket.tokens += tokens
+            bucket.calls += 1
+        return Lease(buckets, tokens)
+
+    def give_back(self, lease: Lease, used_tokens: int) -> None:
+        now = self._clock()
+        for limit, bucket in lease.buckets:
+            bucket.refill(limit.settings, now)
+            bucket.tokens = max(bucket.tokens + used_tokens - lease.tokens, 0)
+            bucket.calls -= 1
+
+    def sweep(self) -> None:
+        """Forget the buckets that have filled up again."""
+        now = self._clock()
+        for limit in self._limits:
+            for subject, bucket in list(limit.buckets.items()):
+                bucket.refill(limit.settings, now)
+                if not (bucket.requests or bucket.tokens or bucket.calls):
+                    del limit.buckets[subject]
+
+
+def _refusal(wait_s: float, allowed: str, name: str, tokens: int) -> Failure:
+    start = f"The rate limit {name} allows {allowed}"
+    if wait_s == math.inf:
+        message = (
+            f"{start}, so it can never admit this request of {tokens}. "
+            "Shorten the prompt, lower its cap on output, or raise the limit's tpm."
+        )
+        return Failure("rate_limited", message, {"x-should-retry": "false"})
+    headers = {
+        "Retry-After": str(math.ceil(wait_s)),
+        "retry-after-ms": str(math.ceil(wait_s * 1000)),
+    }
+    return Failure("rate_limited", f"{start}. Try again in {wait_s:.1f} s.", headers)

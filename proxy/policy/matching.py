@@ -1,0 +1,78 @@
+"""Finds the rules that apply to a request, without trying those of other keys and teams."""
+
+import fnmatch
+import re
+from collections.abc import Collection, Iterable, Mapping
+from typing import Generic, Protocol, TypeVar
+
+from proxy.caller import Caller
+
+MAX_SUBJECTS = 250_000
+OTHER_SUBJECTS = "(others)"
+"""Subjects past the maximum share this one."""
+
+Facts = dict[str, str]
+
+
+def facts_of(caller: Caller, upstream: str, model: str) -> Facts:
+    facts = {
+        "key": caller.key,
+        "team": caller.team,
+        "user": caller.user,
+        "session": caller.session,
+        "billing": caller.billing,
+        "upstream": upstream,
+        "model": model.lower(),
+    }
+    for name, value in caller.tags.items():
+        facts[f"tags.{name}"] = value
+    return facts
+
+
+def any_of(globs: Iterable[str], ignore_case: bool = False) -> re.Pattern[str]:
+    """Only `*` is special."""
+    literal = (re.sub(r"([?\[])", r"[\1]", glob) for glob in globs)
+    pattern = "|".join(map(fnmatch.translate, literal)) or "(?!)"
+    return re.compile(pattern, re.IGNORECASE if ignore_case else 0)
+
+
+class Condition:
+    def __init__(self, match: Mapping[str, list[str]]) -> None:
+        self.match = match
+        self._tests = [(name, any_of(globs, name == "model")) for name, globs in match.items()]
+
+    def fits(self, facts: Facts, unknown: Collection[str] = ()) -> bool:
+        for name, test in self._tests:
+            if not test.match(facts.get(name, "")) and name not in unknown:
+                return False
+        return True
+
+
+class Conditional(Protocol):
+    @property
+    def condition(self) -> Condition: ...
+
+
+R = TypeVar("R", bound=Conditional)
+
+
+class Rules(Generic[R]):
+    def __init__(self, rules: Iterable[R]) -> None:
+        self.all = list(rules)
+        self._general: list[R] = []
+        self._indexed: dict[str, dict[str, list[R]]] = {}
+        for rule in self.all:
+            match = rule.condition.match
+            name = next((n for n in ("key", "team") if "*" not in "".join(match.get(n, "*"))), None)
+            if name is None:
+                self._general.append(rule)
+                continue
+            for value in set(match[name]):
+                self._indexed.setdefault(name, {}).setdefault(value, []).append(rule)
+
+    def matching(self, facts: Facts, unknown: Collection[str] = ()) -> list[R]:
+        """`unknown` names facts that could be anything. Neither key nor team can be one."""
+        candidates = self._general
+        for name, by_value in self._indexed.items():
+            candidates = candidates + by_value.get(facts[name], [])
+        return [rule for rule in candidates if rule.condition.fits(facts, unknown)]
