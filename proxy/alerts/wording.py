@@ -5,7 +5,7 @@ from typing import Any
 
 _SENTENCES = {
     "budget.threshold": "{budget} has passed {percent}%: {spent} of {limit} is spent.",
-    "budget.exhausted": "{budget} has run out: {spent} of {limit} is spent.",
+    "budget.exhausted": "{budget} can't pay for a request: {spent} of {limit} is spent.",
     "budget.forecast": "{budget} will run out by {exhausted_at}: {spent} of {limit} is spent.",
     "model.unpriced": "The model {model!r} on {upstream} has no price. Give it one in [prices].",
 }

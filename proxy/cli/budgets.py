@@ -8,7 +8,7 @@ import typer
 
 from proxy.cli.asking import NoData, ask, segment
 from proxy.cli.options import AsJson, Config, DataDir, settings_from
-from proxy.cli.terminal import dollars, print_table
+from proxy.cli.terminal import dollars, print_table, printable
 from proxy.problem import Problem
 
 app = typer.Typer()
@@ -47,6 +47,8 @@ def show(
         print(json.dumps({"budgets": rows}, indent=2))
     elif rows:
         _print_rows(rows)
+    elif name:
+        print(f"No budget named {printable(name)} has a counter.")
     else:
         print("No budget has a counter yet. [[budgets]] in the configuration adds one.")
 

@@ -18,12 +18,14 @@ _MEDIA_TYPES = {"image", "image_url", "input_image", "input_audio", "input_file"
 _MEDIA_TYPES |= {"computer_screenshot", "image_generation_call", "base64", "url", "item_reference"}
 _MEDIA_TYPES |= {"video_url", "audio_url", "document_url", "container_upload"}
 _MEDIA_FIELDS = {"inlineData", "inline_data", "fileData", "file_data"}
-_CALLERS_TOOLS = (None, "function", "custom", "namespace")
+_CALLERS_TOOLS = (None, "function", "custom", "namespace", "local_shell", "apply_patch")
 _GEMINI_FUNCTIONS = {"functionDeclarations", "function_declarations"}
 _DATA_FIELDS = {"args", "input", "response"}
 _UNREAD_FIELDS = {"type", "role", "id", "call_id", "tool_use_id", "tool_call_id", "status"}
-_UNREAD_FIELDS |= {"cache_control", "data", "model", "signature", "encrypted_content"}
-_UNREAD_FIELDS |= {"thoughtSignature", "thought_signature", "encrypted_index"}
+_UNREAD_FIELDS |= {"cache_control", "model", "encrypted_index"}
+_OPAQUE_FIELDS = {"encrypted_content", "signature", "data", "thoughtSignature", "thought_signature"}
+"""Earlier reasoning, encrypted and in base64. The model reads it, so it is billed."""
+_OPAQUE_CHARACTERS_PER_TOKEN = 6
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
@@ -71,6 +73,8 @@ def spell(kind: Kind, value: Any, extra: int = 0) -> Spelled:
             for field, inner in value.items():
                 if field in _DATA_FIELDS and type(inner) is dict:
                     texts.append(compact(inner))
+                elif field in _OPAQUE_FIELDS and type(inner) is str:
+                    extra += len(inner) // _OPAQUE_CHARACTERS_PER_TOKEN
                 elif field not in _UNREAD_FIELDS:
                     stack.append(inner)
     return Spelled(kind, texts, extra, has_media)

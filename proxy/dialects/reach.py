@@ -29,10 +29,12 @@ _ACTED_ON = {
         *("messages", "input", "prompt", "contents", "system", "instructions", "tools"),
         *("system_instruction", "n", "best_of", "max_output_tokens", "generation_config"),
         *("candidate_count", "thinking", "service_tier", "speed", "inference_geo"),
-        *("user", "safety_identifier", "metadata", "user_id", "session_id", "prompt_cache_key"),
+        *("user", "safety_identifier", "metadata", "session_id", "prompt_cache_key"),
     )
 }
-_NESTED = ("stream_options", "metadata", *_GEMINI_CONFIG)
+_CAMEL = {"generationConfig", "maxOutputTokens", "candidateCount", "cachedContent", "serviceTier"}
+_CAMEL |= {"systemInstruction"}
+_NESTED = ("stream_options", *_GEMINI_CONFIG)
 
 
 class Doubt(ValueError):
@@ -58,6 +60,13 @@ def check_unambiguous(body: Body) -> None:
     for each in (body, *filter(None, inner)):
         if repeated := _ACTED_ON.intersection(each.repeated()):
             raise Doubt(f"the body repeats the field {min(repeated)}")
+        for name in each.fields:
+            if (
+                not name.islower()
+                and name not in _CAMEL
+                and name.replace("_", "").lower() in _ACTED_ON
+            ):
+                raise Doubt(f"the field {name} has capitals that some servers would ignore")
     for name in ("stream", "background"):
         if name in body.fields and type(body.get(name)) not in (bool, type(None)):
             raise Doubt(f"{name} must be true or false")

@@ -3,6 +3,7 @@
 That is stored responses, batches and containers. They are known by a digest of upstream and id.
 """
 
+from collections.abc import Mapping
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -14,9 +15,10 @@ from proxy.ledger.database import Database
 
 
 class Maker(Caller, gc=False, kw_only=True):
-    """Who made a thing, and with which model."""
+    """Who made a thing, and what to estimate its cost from."""
 
     model: str = ""
+    input_tokens: int = 0
 
 
 class _Row(NamedTuple):
@@ -34,9 +36,10 @@ class StoredThings:
         self._database = database
         self._uncommitted: dict[bytes, _Row] = {}
 
-    def add(self, thing: bytes, caller: Caller, model: str, paid: bool) -> None:
-        unpaid = None if paid else msgspec.json.encode(asdict(caller) | {"model": model})
-        self._put(thing, _Row(caller.key, unpaid))
+    def add(self, thing: bytes, caller: Caller, unpaid: Mapping[str, object] | None = None) -> None:
+        """`unpaid` has the rest of its Maker's fields, if it is still to be charged."""
+        maker = msgspec.json.encode({**asdict(caller), **unpaid}) if unpaid else None
+        self._put(thing, _Row(caller.key, maker))
 
     def owner(self, thing: bytes) -> str | None:
         row = self._get(thing)

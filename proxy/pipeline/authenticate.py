@@ -12,7 +12,7 @@ from proxy.config.settings import Settings
 from proxy.config.values import is_loopback
 from proxy.failures import Failure
 from proxy.pipeline.context import Context
-from proxy.policy.keys import PREFIX, Key
+from proxy.policy.keys import Key
 from proxy.upstreams.headers import credentials
 
 _PROGRAM = re.compile(r"[\w.+-]{1,48}(?:/(?!v?\d)[\w.+-]{1,15})?", re.ASCII)
@@ -47,11 +47,10 @@ def _find_key(ctx: Context) -> Key | None:
     ctx.credentials = []
     for secret in [named, *sent] if named else sent:
         if key := keyring.find(secret):
-            if key.state != "active":
-                raise Failure("invalid_key", f"The Meterhouse key {key.row.name} is {key.state}.")
+            key.check_active()
             found = found or key
             ctx.keys_sent += (secret,)
-        elif secret == named or secret.startswith(PREFIX):
+        elif secret == named or keyring.was_a_key(secret):
             raise Failure("invalid_key", "That is not a key of this Meterhouse.")
         else:
             ctx.credentials.append(secret)

@@ -6,7 +6,6 @@ from analytics.money import format_usd
 from analytics.record import Attempt, Item, UsageSource
 from proxy.dialects.endpoints import Billing
 from proxy.dialects.facts import Usage
-from proxy.metering.counting import CHARACTERS_PER_TOKEN
 from proxy.metering.pricing import FREE, UNPRICED
 from proxy.pipeline.context import Bill, Call, Context, milliseconds
 
@@ -61,6 +60,8 @@ def in_dollars(nanos: int | None, list_nanos: int | None) -> tuple[str | None, s
 def _billed_usage(ctx: Context, call: Call, sent: bool) -> tuple[Usage | None, UsageSource]:
     """The usage is None where something may be billed, and there is no telling what."""
     billing, reading = ctx.endpoint.billing, call.reading
+    if maker := call.orphaned:
+        return Usage([Item(maker.model, {"input_tokens": maker.input_tokens})]), "estimated"
     if not sent or call.status >= 300 or call.already_paid or billing is Billing.FREE:
         return _NOTHING
     usage = reading.usage()
@@ -83,7 +84,7 @@ def _estimate(ctx: Context, call: Call, so_far: Usage | None) -> Usage:
     usage = so_far if so_far and so_far.items else Usage([Item("", {})])
     counts = dict(usage.items[0].counts)
     if "input_tokens" not in counts:
-        counts["input_tokens"] = ctx.counted.total or ctx.size // CHARACTERS_PER_TOKEN
+        counts["input_tokens"] = ctx.input_estimate
     output = call.reading.estimated_output()
     if call.reach and (cap := (call.hold and call.hold.cap) or call.reach.cap):
         output = min(output, cap * call.reach.choices)

@@ -24,7 +24,8 @@ def close_call(ctx: Context, call: Call) -> None:
     elif call.hold:
         books.treasury.settle(call.hold, owed.charged)
     call.held = call.hold.nanos if call.hold and call.hold.hard else None
-    if ctx.endpoint.billing is Billing.FETCH and reading.id and not reading.pending:
+    has_ended = ctx.endpoint.billing is Billing.FETCH and reading.id and not reading.pending
+    if has_ended or call.orphaned:
         call.held = books.treasury.release(thing_of(ctx, call))
     if owed.price.nanos is None and owed.attempt.usage_source == "reported":
         books.alerts.unpriced(owed.attempt.upstream, owed.attempt.model)

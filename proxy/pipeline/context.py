@@ -20,7 +20,8 @@ from proxy.dialects.framing import Framer
 from proxy.dialects.reach import Reach
 from proxy.dialects.reading import Reading
 from proxy.failures import Failure
-from proxy.metering.counting import Counted
+from proxy.ledger.stored import Maker
+from proxy.metering.counting import CHARACTERS_PER_TOKEN, Counted
 from proxy.metering.pricing import Price
 from proxy.policy.holds import Hold
 from proxy.policy.keys import Key
@@ -71,6 +72,8 @@ class Call:
     deferred = False
     """Whether it made something that is paid for when its usage is first seen."""
     already_paid = False
+    orphaned: Maker | None = None
+    """Who made the thing that this call deletes, if its usage was never seen."""
     new_containers = 0
 
     def __init__(self, target: Target, reading: Reading) -> None:
@@ -143,6 +146,10 @@ class Context:
         self.trace_id, self.parent_id, self.trace_flags = (
             given.groups() if given else (chance[34:], "", "01")
         )
+
+    @property
+    def input_estimate(self) -> int:
+        return self.counted.total or self.size // CHARACTERS_PER_TOKEN
 
     def facts(self, target: Target) -> Facts:
         return facts_of(self.caller, target.upstream.name, target.deployed_model)

@@ -34,6 +34,8 @@ async def hold(ctx: Context, call: Call) -> None:
         _check_unpriced(ctx, target, budgets)
     ctx.pause_clock()
     call.hold = await ctx.services.books.treasury.hold(budgets, facts, most)
+    if ctx.key:  # which may have been revoked during the wait
+        ctx.key.check_active()
 
 
 def _bound(ctx: Context, target: Target, reach: Reach) -> Bound | None:

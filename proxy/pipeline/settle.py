@@ -22,7 +22,7 @@ async def settle(ctx: Context) -> None:
     books.journal.settle(record, ctx.slot)
     ctx.slot, ctx.cost_usd = None, record.cost_usd
     if ctx.lease:
-        books.limiter.give_back(ctx.lease, record.input_tokens + record.output_tokens)
+        books.limiter.give_back(ctx.lease, record.input_tokens + record.output_tokens, bool(call))
     # If the disk is full, the record waits in memory. The answer is paid for, so it is delivered.
     with contextlib.suppress(LedgerError):
         await books.database.committed()

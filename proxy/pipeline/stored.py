@@ -17,7 +17,8 @@ def remember(ctx: Context, call: Call) -> None:
     if is_kept and billing is not Billing.FETCH:
         call.deferred = reading.pending or ctx.ask.background
         model, stored = call.target.deployed_model, ctx.services.books.stored
-        stored.add(thing_of(ctx, call), ctx.caller, model, paid=not call.deferred)
+        unpaid = {"model": model, "input_tokens": ctx.input_estimate} if call.deferred else None
+        stored.add(thing_of(ctx, call), ctx.caller, unpaid)
 
 
 def thing_of(ctx: Context, call: Call) -> bytes:
@@ -36,9 +37,17 @@ def claim(ctx: Context, call: Call) -> None:
             return
         if not call.deferred:
             _charge_maker(ctx, call, maker)
+    elif was_deleted(ctx, call) and stored.is_unpaid(thing := thing_of(ctx, call)):
+        call.orphaned = stored.claim(thing, ctx.caller)
+        if call.orphaned:
+            _charge_maker(ctx, call, call.orphaned)
     for container in reading.containers:
         thing = thing_digest(call.target.upstream.name, container)
         call.new_containers += stored.claim(thing, ctx.caller) is not None
+
+
+def was_deleted(ctx: Context, call: Call) -> bool:
+    return ctx.request.method == "DELETE" and call.status == 200 and bool(ctx.endpoint.stored_id)
 
 
 def _charge_maker(ctx: Context, call: Call, maker: Maker) -> None:

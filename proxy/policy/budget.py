@@ -186,7 +186,6 @@ class Budget:
         if counter.alerted:
             counter.alerted = tuple(name for name in counter.alerted if name in passed)
             self._table.save_alerted(counter.place, " ".join(counter.alerted))
-        self.review(counter, now)
 
     def _alert(self, counter: Counter, name: str, kind: str, limit: int, **more: object) -> None:
         if name not in counter.alerted:

@@ -63,7 +63,7 @@ def size_hold(tabs: list[Tab], bound: Bound | None) -> Hold:
         if budget.is_hard and bound:
             hard.append(tab)
         elif budget.settings.enforce == "soft" and not tab.room and not _is_free(bound):
-            raise _exceeded(tab, 0)
+            raise _exceeded(tab, 0, 0)
     if not (hard and bound):
         return Hold(tabs, [], 0, None)
     budgets = [tab.counter.budget for tab in hard]
@@ -74,7 +74,7 @@ def size_hold(tabs: list[Tab], bound: Bound | None) -> Hold:
     spare = tightest.room - nanos
     if not bound.picos:
         if spare < 0:
-            raise _exceeded(tightest, nanos)
+            raise _exceeded(tightest, nanos, bound.allowances)
         return Hold(tabs, hard, nanos, None)
 
     cap, is_edit = _wanted_cap(budgets, bound)
@@ -82,7 +82,7 @@ def size_hold(tabs: list[Tab], bound: Bound | None) -> Hold:
     least = least if cap is None else min(least, cap)
     affordable = spare * 1000 // bound.picos
     if affordable < least:
-        raise _exceeded(tightest, nanos + _cost(least, bound))
+        raise _exceeded(tightest, nanos + _cost(least, bound), bound.allowances)
     if cap is None or cap > affordable:
         cap, is_edit = affordable, True
     return Hold(tabs, hard, nanos + _cost(cap, bound), cap if is_edit else None)
@@ -133,13 +133,15 @@ def _title(tab: Tab) -> str:
     )
 
 
-def _exceeded(tab: Tab, needed: int) -> BudgetRefusal:
+def _exceeded(tab: Tab, needed: int, allowances: int) -> BudgetRefusal:
     reset = tab.counter.window.end_text
     message = (
         f"{_title(tab)} can't pay for this request: {_standing(tab, needed)}. "
         f"It {f'resets at {reset}' if reset else 'never resets'}, "
         "and `meterhouse budgets set` can raise it."
     )
+    if allowances:
+        message += " What is needed includes its allowance_usd, for media, tools or stored state."
     return BudgetRefusal("budget_exceeded", tab, message, {"x-should-retry": "false"})
 
 

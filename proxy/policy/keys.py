@@ -39,6 +39,10 @@ class Key:
             return "revoked"
         return "expired" if self.row.expires_at and self.row.expires_at <= time.time() else "active"
 
+    def check_active(self) -> None:
+        if (self.row.revoked_at or self.row.expires_at) and self.state != "active":
+            raise Failure("invalid_key", f"The Meterhouse key {self.row.name} is {self.state}.")
+
     def describe(self) -> dict[str, Any]:
         fields = msgspec.structs.asdict(self.row)
         times = {name: at and rfc3339(at) for name, at in fields.items() if name.endswith("_at")}
@@ -50,6 +54,7 @@ class Keyring:
         self._table = table
         self._stored = {digest: Key(digest, row) for digest, row in table.load()}
         self._keys = dict(self._stored)
+        self._removed: set[bytes] = set()
 
     @property
     def ever_defined(self) -> bool:
@@ -69,6 +74,7 @@ class Keyring:
         for name, settings in configured.items():
             digest = _digest(settings.secret.get_secret_value())
             keys[digest] = Key(digest, _row(name, settings, "configuration"))
+        self._removed = (self._removed | self._keys.keys()) - keys.keys()
         self._keys = keys | self._stored
 
     def require_keys(self) -> None:
@@ -78,6 +84,10 @@ class Keyring:
 
     def find(self, secret: str) -> Key | None:
         return self._keys.get(_digest(secret)) if self._keys else None
+
+    def was_a_key(self, secret: str) -> bool:
+        """For one that `find` doesn't know. It must not be taken for a provider's credential."""
+        return secret.startswith(PREFIX) or bool(self._removed and _digest(secret) in self._removed)
 
     def all(self) -> list[Key]:
         return sorted(self._keys.values(), key=lambda key: (key.row.name, key.row.created_at or 0))

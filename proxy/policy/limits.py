@@ -92,11 +92,12 @@ class Limiter:
             bucket.calls += 1
         return Lease(buckets, tokens)
 
-    def give_back(self, lease: Lease, used_tokens: int) -> None:
+    def give_back(self, lease: Lease, used_tokens: int, was_sent: bool = True) -> None:
         now = self._clock()
         for limit, bucket in lease.buckets:
             bucket.refill(limit.settings, now)
             bucket.tokens = max(bucket.tokens + used_tokens - lease.tokens, 0)
+            bucket.requests = max(bucket.requests - (not was_sent), 0)
             bucket.calls -= 1
 
     def sweep(self) -> None:

@@ -200,13 +200,17 @@ class Treasury:
     def override(self, budget: Budget, subject: str | None, override: Override | None) -> None:
         now = self._clock()
         budget.turn(now)
+        counters = budget.counters.values() if subject is None else [budget.counter(subject)]
+        before = {counter: budget.limit(counter.subject, counter.plan, now) for counter in counters}
         if override:
             budget.overrides[subject] = override
         else:
             budget.overrides.pop(subject, None)
         self._table.save_override(budget.settings.name, subject, override)
-        for counter in budget.counters.values() if subject is None else [budget.counter(subject)]:
-            budget.rearm(counter, now)
+        for counter, limit in before.items():
+            if budget.limit(counter.subject, counter.plan, now) > limit:
+                budget.rearm(counter, now)
+            budget.review(counter, now)
         self._wake_all()
 
     def tick(self) -> None:

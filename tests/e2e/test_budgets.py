@@ -286,6 +286,7 @@ def test_an_answer_from_an_unknown_model_still_counts(proxy, provider, on, uniqu
         b'{"model": "m", "max_tokens": 1, "MAX_TOKENS": 99999}',
         b'{"model": "m", "max_tokens": "many"}',
         b'{"model": "m", "stream": 1}',
+        b'{"model": "m", "N": 50}',
         b'{"model": "m", "stream_options": {"include_usage": true, "include_usage": false}}',
     ],
 )
@@ -426,3 +427,20 @@ def test_check_warns_of_a_budget_that_rests_on_claims(new_proxy):
     assert "warn  budget each" in new_proxy(per_user).output("check")
     backed = per_user + '[[budgets]]\nname = "all"\nusd = 9'
     assert "warn  " not in new_proxy(backed).output("check")
+
+
+def test_encrypted_reasoning_is_held_for(proxy, on):
+    request = ask(
+        RESPONSES, cap=100, input=[{"type": "reasoning", "encrypted_content": "A" * 400_000}]
+    )
+    assert proxy.send(*request, on("single")).error == (429, "budget_exceeded")
+
+
+def test_deleting_a_background_response_ends_its_hold(proxy, provider, on, unique):
+    queued = answers.response("m", background=True, status="queued", usage=None)
+    provider.answer = lambda seen: Reply(queued)
+    _, made = proxy.call(*ask(RESPONSES, background=True), on("one"))
+    _, deleted = proxy.call(f"/v1/responses/{queued['id']}", method="DELETE")
+    assert (deleted["usage_source"], deleted["session"]) == ("estimated", unique)
+    counter = proxy.budget("one", unique)
+    assert (counter["held"], counter["spent"] * 10**6) == (0, made["counted_input_tokens"])

@@ -202,7 +202,7 @@ def test_removing_every_key_does_not_reopen_the_proxy(new_proxy, provider):
     proxy.reload("")
     assert [proxy.send(PATH, BODY, bearer(each)).status for each in ("only", "sk-1")] == [401] * 2
     proxy.reload("allow_anonymous = true")
-    assert [proxy.send(PATH, BODY, bearer(each)).status for each in ("mh-x", "sk-1")] == [401, 200]
+    assert [proxy.send(PATH, BODY, bearer(each)).status for each in ("only", "sk-1")] == [401, 200]
 
 
 def limited(kind, session):
