@@ -30,6 +30,7 @@ class Attempt(Struct, gc=False, kw_only=True):
     model: str
     status: int
     error: str
+    start_ms: float = 0.0
     duration_ms: float
     input_tokens: int = 0
     cache_read_tokens: int = 0
@@ -73,6 +74,8 @@ class Record(Struct, gc=False, kw_only=True):
     status: int = 0
     outcome: Outcome = "ok"
     error: str = ""
+    fallback: str = ""
+    flags: list[str] = []
     edits: list[str] = []
     input_tokens: int = 0
     cache_read_tokens: int = 0

@@ -35,6 +35,8 @@ CREATE TABLE IF NOT EXISTS requests (
     status UInt16,
     outcome LowCardinality(String),
     error LowCardinality(String),
+    fallback LowCardinality(String),
+    flags Array(String),
     edits Array(String),
     input_tokens UInt64,
     cache_read_tokens UInt64,
@@ -55,7 +57,8 @@ CREATE TABLE IF NOT EXISTS requests (
     first_token_ms Nullable(Float64),
     stages Array(Tuple(name String, start_ms Float64, duration_ms Float64)),
     attempts Array(Tuple(
-        upstream String, model String, status UInt16, error String, duration_ms Float64,
+        upstream String, model String, status UInt16, error String,
+        start_ms Float64, duration_ms Float64,
         input_tokens UInt64, cache_read_tokens UInt64, cache_write_tokens UInt64,
         output_tokens UInt64, reasoning_tokens UInt64, usage_source String,
         cost_usd Nullable(Decimal(38, 9)), list_cost_usd Nullable(Decimal(38, 9)),

@@ -4,6 +4,7 @@ from analytics.record import Outcome
 
 _CODES: dict[str, tuple[int, Outcome]] = {
     "invalid_request": (400, "refused"),
+    "blocked": (400, "refused"),
     "invalid_key": (401, "refused"),
     "not_allowed": (403, "refused"),
     "unpriced": (403, "refused"),

@@ -20,6 +20,8 @@ from proxy.pipeline.traffic import Traffic
 from proxy.policy.applying import apply_policy, catch_up_all
 from proxy.problem import Problem
 from proxy.services import Services, disconnect
+from proxy.upstreams.health import Health
+from proxy.upstreams.routes import Routes
 from proxy.upstreams.upstream import open_upstreams
 
 log = logging.getLogger("meterhouse")
@@ -44,6 +46,7 @@ class Runtime:
         self.books = books
         self.traffic = Traffic()
         self.price_list = PriceList()
+        self.health = Health(books.alerts)
         self._counter = Counter()
         self._secret = sha256(books.folder.secret("secret").encode()).digest()
         self._retired: list[Services] = []
@@ -53,9 +56,18 @@ class Runtime:
         check_exposure(settings, self.books.keys.ever_defined)
         pricer = Pricer(self.price_list, settings.prices)
         upstreams = open_upstreams(settings, pricer)
+        routes = Routes(settings.routes, upstreams)
         policy = await apply_policy(self.books, settings, is_serving=True)
         self.services = Services(
-            settings, self.books, self._secret, self._counter, pricer, upstreams, policy
+            settings,
+            self.books,
+            self._secret,
+            self._counter,
+            pricer,
+            upstreams,
+            routes,
+            self.health,
+            policy,
         )
 
     async def reload(self, load: Callable[[], Settings]) -> None:

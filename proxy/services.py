@@ -8,6 +8,8 @@ from proxy.config.settings import Settings
 from proxy.metering.counting import Counter
 from proxy.metering.pricing import Pricer
 from proxy.policy.applying import Policy
+from proxy.upstreams.health import Health
+from proxy.upstreams.routes import Routes
 from proxy.upstreams.upstream import Upstream
 
 
@@ -20,6 +22,8 @@ class Services:
     counter: Counter
     pricer: Pricer
     upstreams: dict[str, Upstream]
+    routes: Routes
+    health: Health
     policy: Policy
 
 

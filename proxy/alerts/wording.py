@@ -8,6 +8,8 @@ _SENTENCES = {
     "budget.exhausted": "{budget} can't pay for a request: {spent} of {limit} is spent.",
     "budget.forecast": "{budget} will run out by {exhausted_at}: {spent} of {limit} is spent.",
     "model.unpriced": "The model {model!r} on {upstream} has no price. Give it one in [prices].",
+    "upstream.down": "The model {model!r} on {upstream} is failing ({error}).",
+    "upstream.up": "The model {model!r} on {upstream} is answering again.",
 }
 
 

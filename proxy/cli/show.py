@@ -54,6 +54,8 @@ def _facts(record: Record) -> dict[str, str]:
         "Asked": f"{record['method']} {record['endpoint']} {record['requested_model']}"
         + (" (streamed)" if record["stream"] else ""),
         "Edits": ", ".join(record["edits"]),
+        "Fallback": record["fallback"],
+        "Flags": ", ".join(record["flags"]),
         "Outcome": f"{record['status']} {record['outcome']} {record['error']}".rstrip(),
         "Input": f"{record['input_tokens']:,} tokens ({record['cache_read_tokens']:,} read from "
         f"the cache, {record['cache_write_tokens']:,} written to it)",

@@ -15,7 +15,13 @@ from analytics.times import parse_moment, parse_zone
 from proxy.config.values import Amount, Count, Seconds, Secret, Table, Url, lowered
 
 DIMENSIONS = ("key", "team", "user", "session", "model", "upstream", "billing")
-EVENT_TYPES = ("budget.threshold", "budget.exhausted", "budget.forecast", "model.unpriced")
+EVENT_TYPES: tuple[str, ...] = (
+    "budget.threshold",
+    "budget.exhausted",
+    "budget.forecast",
+    "model.unpriced",
+)
+EVENT_TYPES += ("upstream.down", "upstream.up")
 
 
 def _dimension(name: str) -> str:
@@ -36,7 +42,7 @@ def _flat_tags(table: Any) -> Any:
     return {name: value for name, value in table.items() if name != "tags"} | tags
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
@@ -64,7 +70,7 @@ def _fixed_expiry(value: Any) -> datetime:
 Name = Annotated[str, AfterValidator(_name)]
 Label = Annotated[str, Field(max_length=256)]
 Dimension = Annotated[str, AfterValidator(_dimension)]
-Globs = Annotated[list[Label], BeforeValidator(_listed)]
+Globs = Annotated[list[Label], BeforeValidator(listed)]
 Match = Annotated[dict[Dimension, Globs], BeforeValidator(_flat_tags)]
 Expiry = Annotated[datetime, PlainValidator(_expiry, json_schema_input_type=str)]
 Scope = Literal["metrics", "read", "budgets", "keys"]
@@ -102,6 +108,7 @@ class BudgetSettings(Rule):
     window: Annotated[Period, BeforeValidator(lowered)] = "month"
     timezone: Annotated[str, AfterValidator(lambda name: parse_zone(name).key)] = "UTC"
     enforce: Annotated[Literal["hard", "soft", "alert"], BeforeValidator(lowered)] = "hard"
+    fallback: Label | None = None
     alert_at: list[Annotated[Amount, Field(gt=0, le=10_000)]] = list(map(Decimal, (50, 80, 100)))
     wait_s: Annotated[float, Field(ge=0, le=3600)] = 30
     max_waiting: Count = 1000
@@ -132,9 +139,9 @@ class WebhookSettings(Table):
     url: Url = Field(repr=False)
     secret: Secret | None = None
     format: Annotated[Literal["standard", "slack"], BeforeValidator(lowered)] = "standard"
-    types: Annotated[
-        list[Annotated[str, AfterValidator(_event_glob)]], BeforeValidator(_listed)
-    ] = ["*"]
+    types: Annotated[list[Annotated[str, AfterValidator(_event_glob)]], BeforeValidator(listed)] = [
+        "*"
+    ]
     budgets: Globs = ["*"]
     timeout_s: Seconds = 10
 

@@ -64,8 +64,8 @@ def _holds(value: Any, place: Sequence[str | int]) -> bool:
 def _unknown(root: type[BaseModel], place: Sequence[str | int], value: Any) -> str:
     name = str(place[-1])
     known = list(_table_at(root, place[:-1]).model_fields)
-    if len(place) == 3 and place[0] == "prices" and isinstance(value, dict):
-        return f'a name with a dot needs quotes, as in [prices."{place[1]}.{name}"]'
+    if len(place) == 3 and place[0] in ("prices", "routes") and isinstance(value, dict):
+        return f'a name with a dot needs quotes, as in [{place[0]}."{place[1]}.{name}"]'
     if len(place) > 1 and name in root.model_fields:
         return "unknown setting here: put it above the first [table]"
     if near := difflib.get_close_matches(name.lower(), known, n=1):

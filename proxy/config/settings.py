@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
 import platformdirs
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from proxy.config.policies import (
     BudgetSettings,
@@ -16,6 +16,7 @@ from proxy.config.policies import (
     TokenSettings,
     WebhookSettings,
 )
+from proxy.config.routing import BreakerSettings, RetrySettings, RouteSettings, SafetySettings
 from proxy.config.values import (
     Address,
     Amount,
@@ -53,6 +54,8 @@ class UpstreamSettings(Table):
     ca_file: File | None = None
     connect_timeout_s: Seconds = 10
     timeout_s: Seconds = 900
+    rpm: Count | None = None
+    tpm: Count | None = None
 
     @field_validator("allow_paths")
     @classmethod
@@ -76,10 +79,11 @@ class PriceSettings(Table):
     web_searches_kcount: Amount | None = None
     requests_kcount: Amount | None = None
     max_output_tokens: Count | None = None
+    context_window: Count | None = None
 
     @property
     def rates(self) -> dict[str, Decimal]:
-        return self.model_dump(exclude_none=True, exclude={"max_output_tokens"})
+        return self.model_dump(exclude_none=True, exclude={"max_output_tokens", "context_window"})
 
     @model_validator(mode="after")
     def _has_input_rate(self) -> Self:
@@ -119,10 +123,27 @@ class Settings(Table):
     budgets: list[BudgetSettings] = []
     limits: list[LimitSettings] = []
     webhooks: list[WebhookSettings] = []
+    retry: RetrySettings = RetrySettings()
+    breaker: BreakerSettings = BreakerSettings()
+    routes: dict[str, RouteSettings] = {}
+    safety: list[SafetySettings] = []
 
-    @field_validator("budgets", "limits")
+    @field_validator("routes", "budgets")
     @classmethod
-    def _distinct_names(cls, rules: list[BudgetSettings | LimitSettings]) -> Any:
+    def _known_targets(cls, tables: Any, info: ValidationInfo) -> Any:
+        if isinstance(tables, dict):
+            targets = [each.target for route in tables.values() for each in route.targets]
+        else:
+            targets = [budget.fallback for budget in tables if budget.fallback]
+        known = info.data.get("upstreams")
+        for name in (target.partition("/")[0] for target in targets):
+            if known is not None and name not in known:
+                raise ValueError(f"no upstream is named {name!r}: use one of {', '.join(known)}")
+        return tables
+
+    @field_validator("budgets", "limits", "safety")
+    @classmethod
+    def _distinct_names(cls, rules: list[BudgetSettings | LimitSettings | SafetySettings]) -> Any:
         for name, count in Counter(rule.name for rule in rules).items():
             if count > 1:
                 raise ValueError(f"two are named {name}")

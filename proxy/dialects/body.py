@@ -14,6 +14,7 @@ _fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _elements = msgspec.json.Decoder(list[Raw]).decode
 _KEY = re.compile(rb'\s*[{,]\s*("(?:[^"\\]++|\\.)*+")\s*:\s*')
 _END = re.compile(rb"\s*[{]?\s*}\s*")
+_LONGEST_EMPTY = 32
 _skip_value = json.JSONDecoder().raw_decode
 
 
@@ -46,6 +47,11 @@ class Body:
         raw = self.fields.get(name)
         return None if raw is None else load(raw)
 
+    def has(self, name: str) -> bool:
+        """Whether a field is there, and is neither null nor empty."""
+        raw = self.fields.get(name)
+        return raw is not None and (len(raw) > _LONGEST_EMPTY or bool(load(raw)))
+
     def elements(self, name: str) -> list[Raw]:
         """A field's elements, undecoded. A field that isn't an array is its own one element."""
         raw = self.fields.get(name)
@@ -70,6 +76,10 @@ class Body:
         end = spans[-1].end if spans else self.data.index(b"{") + 1
         field = b'%s"%s":%s' % (b"," if spans else b"", name.encode(), value)
         return b"".join((self.data[:end], field, self.data[end:]))
+
+    def with_field(self, name: str, value: bytes) -> Self | None:
+        edited = self.splice(name, value)
+        return self.parse(edited) if edited else None
 
     def repeated(self) -> list[str]:
         """Names given twice, less their case and underscores, which some servers ignore."""

@@ -91,8 +91,7 @@ def _set(body: Body, path: tuple[str, ...], value: bytes) -> Body | None:
         if not (inner := inner and _set(inner, path[1:], value)):
             return None
         value = inner.data
-    edited = body.splice(name, value)
-    return Body.parse(edited) if edited else None
+    return body.with_field(name, value)
 
 
 def _number(name: str, value: Any) -> int | None:

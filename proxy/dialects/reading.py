@@ -1,5 +1,6 @@
 """Following an answer, whole or event by event. Each dialect fills in `fold` and `usage`."""
 
+from collections.abc import Callable
 from enum import Enum
 from typing import Any
 
@@ -34,6 +35,10 @@ class Reading:
         self.pending = False
         """Whether the provider goes on with the work, and will report its usage to a fetch."""
         self.containers: set[str] = set()
+        self.issued: set[str] = set()
+        """The starts of encrypted items, which only this account can read back."""
+        self.listener: Callable[[str], None] | None = None
+        """Is given every piece of output."""
         self.pieces = 0
         self._skipped = 0
         self._characters = 0
@@ -45,7 +50,7 @@ class Reading:
 
     def event(self, data: bytes) -> Event:
         # Mere output matters only to an estimate, so after the start only a sample is decoded.
-        if self.pieces > _SAMPLE_EVERY and self.is_mere_output(data):
+        if self.pieces > _SAMPLE_EVERY and not self.listener and self.is_mere_output(data):
             self._skipped += 1
             if self._skipped % _SAMPLE_EVERY:
                 return ORDINARY
@@ -87,6 +92,8 @@ class Reading:
         if output and type(output) is str:
             self.pieces += 1
             self._characters += len(output)
+            if self.listener:
+                self.listener(output)
 
     def _failed(self, error: Any) -> None:
         fields = mapping(error)

@@ -20,6 +20,7 @@ from proxy.dialects.parts import (
 )
 from proxy.dialects.reach import responses_reach
 from proxy.dialects.reading import Event, Reading, service_tier
+from proxy.dialects.state import PREFIX_LENGTH
 
 _CLOSING = {"response.completed", "response.incomplete", "response.failed", "response.cancelled"}
 _OUTPUT_EVENTS = tuple(
@@ -72,6 +73,8 @@ class ResponsesReading(Reading):
         if kind.endswith(".delta"):
             if "audio" not in kind:
                 self._saw(document.get("delta"))
+        elif kind == "response.output_item.done":
+            self._note_issued([mapping(document.get("item"))])
         elif kind == "error":
             self._failed(document.get("error") or {"code": document.get("code")})
         elif not kind.startswith("response."):
@@ -91,6 +94,7 @@ class ResponsesReading(Reading):
         if error := get("error"):
             self._failed(error)
         usage, output = get("usage"), mappings(get("output"))
+        self._note_issued(output)
         if has_counts(usage) and get("status") not in ("queued", "in_progress"):
             items = [usage_item(usage)]
             items += self._tool_fees(items[0], output, response)
@@ -98,6 +102,11 @@ class ResponsesReading(Reading):
         elif not self.pieces:
             for piece in spell("history", output).texts:
                 self._saw(piece)
+
+    def _note_issued(self, items: list[dict[str, Any]]) -> None:
+        for each in items:
+            if encrypted := text(each.get("encrypted_content")):
+                self.issued.add(encrypted[:PREFIX_LENGTH])
 
     def _tool_fees(self, main: Item, output: list[dict[str, Any]], response: Fields) -> list[Item]:
         """Add the tools' calls to the main item, and return the image model's own item."""

@@ -29,6 +29,7 @@ class Counted(NamedTuple):
     total: int
     parts: dict[str, int]
     open_ended: bool = False
+    has_media: bool = False
 
 
 _Part = tuple[Kind, int, bool]
@@ -74,7 +75,7 @@ class Counter:
     def _sum(self, prompt: Prompt, keys: list[int], encoding: str) -> Counted:
         parts: dict[str, int] = {}
         room = EXACT_CHARACTERS
-        kind, count, open_ended = "", 0, False
+        kind, count, open_ended, has_media = "", 0, False, False
         for (speller, raw), key in zip(prompt.parts, keys, strict=True):
             known = self._recent.get(key)
             if known is None:
@@ -84,13 +85,16 @@ class Counter:
                 if room > 0:
                     self._remember(key, known)
             kind, count, is_open = known
-            open_ended |= is_open
+            if is_open:
+                open_ended, has_media = True, has_media or kind != "tools"
             parts[kind] = parts.get(kind, 0) + count
         if kind == "history":
             parts["history"] -= count
             parts["last_turn"] = count
         total = max(sum(parts.values()) + prompt.extra, 0)
-        return Counted(total, {kind: count for kind, count in parts.items() if count}, open_ended)
+        return Counted(
+            total, {kind: count for kind, count in parts.items() if count}, open_ended, has_media
+        )
 
     def _remember(self, key: int, known: _Part) -> None:
         if len(self._recent) >= _GENERATION:

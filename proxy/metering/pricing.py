@@ -38,6 +38,11 @@ class Account:
     region: str
 
 
+class Sizes(NamedTuple):
+    context_window: int | None
+    max_output: int | None
+
+
 class Price(NamedTuple):
     nanos: int | None
     list_nanos: int | None
@@ -53,9 +58,12 @@ class Pricer:
     def __init__(self, price_list: PriceList, prices: dict[str, PriceSettings]) -> None:
         self.price_list = price_list
         self._custom = {name.lower(): table for name, table in prices.items() if table.rates}
-        self._max_outputs = {
-            name.lower(): table for name, table in prices.items() if table.max_output_tokens
+        self._sized = {
+            name.lower(): table
+            for name, table in prices.items()
+            if table.max_output_tokens or table.context_window
         }
+        self.sizes = lru_cache(maxsize=4096)(self._find_sizes)
         self._card = lru_cache(maxsize=4096)(self._find_card)
         self._ceiling = lru_cache(maxsize=4096)(self._find_ceiling)
 
@@ -118,13 +126,18 @@ class Pricer:
         found = (self._card(account, model, model, each, slot, version)[0] for each in {(), tier})
         if not (cards := tuple(filter(None, found))):
             return None
+        return Ceiling(cards, account.multiplier, *self._find_sizes(account, model))
+
+    def _find_sizes(self, account: Account, model: str) -> Sizes:
         deployed = account.deployments.get(model, model)
-        listed = self.price_list.find(account.provider, deployed)
-        window = listed[1].context_window if listed else None
+        found = self.price_list.find(account.provider, deployed)
+        window, output = (
+            (found[1].context_window, output_limit(found[1].id)) if found else (None, None)
+        )
         names = [deployed, _DATE_SUFFIX.sub("", deployed), model]
-        custom = _configured(self._max_outputs, account.name, names)
-        known = custom.max_output_tokens if custom else listed and output_limit(listed[1].id)
-        return Ceiling(cards, account.multiplier, window, known or window)
+        if custom := _configured(self._sized, account.name, names):
+            window, output = custom.context_window or window, custom.max_output_tokens or output
+        return Sizes(window, output or window)
 
     def _find_card(
         self,

@@ -1,10 +1,12 @@
-"""Whether the request may go on at all: no loop, and room in its rate limits."""
+"""Whether the request may go on at all: no loop, no blocked prompt, and room in its rate limits."""
 
 from proxy.failures import Failure, caller_gone
 from proxy.pipeline.context import Context
+from proxy.pipeline.screening import screen_prompt
 from proxy.pipeline.scrutiny import names_a_model, reach_of
 from proxy.pipeline.tokenize import await_count
 from proxy.pipeline.traffic import Traffic
+from proxy.upstreams.upstream import Target
 
 
 async def admit(ctx: Context, traffic: Traffic) -> None:
@@ -17,6 +19,8 @@ async def admit(ctx: Context, traffic: Traffic) -> None:
         )
     if ctx.request.transport is None:
         raise caller_gone()
+    if ctx.services.policy.safety.all and len(ctx.targets) == 1:
+        await screen_prompt(ctx, ctx.targets[0])
     if ctx.services.policy.limits.all:
         await _take_limits(ctx)
 
@@ -24,10 +28,15 @@ async def admit(ctx: Context, traffic: Traffic) -> None:
 async def _take_limits(ctx: Context) -> None:
     target = ctx.targets[0]
     facts = ctx.facts(target)
-    limits, tokens = ctx.services.policy.limits.matching(facts), 0
-    if any(limit.settings.tpm for limit in limits) and names_a_model(ctx):
-        await await_count(ctx)
-        reach = reach_of(ctx, target)
-        tokens = ctx.counted.total + (reach.cap or 0) * reach.choices
-    if limits:
+    if limits := ctx.services.policy.limits.matching(facts):
+        counts_tokens = any(limit.settings.tpm for limit in limits)
+        tokens = await token_estimate(ctx, target) if counts_tokens else 0
         ctx.lease = ctx.services.books.limiter.take(limits, facts, tokens)
+
+
+async def token_estimate(ctx: Context, target: Target) -> int:
+    if not names_a_model(ctx):
+        return 0
+    await await_count(ctx)
+    reach = reach_of(ctx, target)
+    return ctx.counted.total + (reach.cap or 0) * reach.choices

@@ -23,6 +23,7 @@ def bill(ctx: Context, call: Call, sent: bool) -> Bill:
         model=reading.model or account.deployments.get(asked, asked),
         status=call.status,
         error=call.error or reading.error,
+        start_ms=milliseconds(call.started - ctx.started),
         duration_ms=milliseconds((call.ended or monotonic()) - call.started),
         usage_source=source,
         provider=account.provider,

@@ -1,54 +1,118 @@
-"""Attempts the targets. Each attempt is journalled before it is sent."""
+"""Tries the targets in turn, each with retries, until an answer stands or none is left."""
 
+import asyncio
+from collections import deque
 from time import monotonic
 
 from proxy.failures import Failure
-from proxy.ledger.database import LedgerError
+from proxy.pipeline.attempt import abandon, attempt
 from proxy.pipeline.context import Call, Context
-from proxy.pipeline.holding import hold
-from proxy.pipeline.opening import write_opening
-from proxy.pipeline.prepare import prepare
-from proxy.upstreams.connections import connection_fault
-from proxy.upstreams.exchange import BREAKS, Outgoing
+from proxy.pipeline.permissions import permitted
+from proxy.pipeline.route import can_move, on_its_account
+from proxy.pipeline.scrutiny import creates_something
+from proxy.policy.holds import BudgetRefusal
+from proxy.upstreams.retrying import Setback, backoff
 from proxy.upstreams.upstream import Target
+
+_OF_ONE_TARGET = ("budget_exceeded", "budget_busy", "unpriced", "rate_limited", "blocked")
+"""Refusals that another target may not meet."""
 
 
 async def call(ctx: Context) -> None:
     ctx.enter("call")
-    await _attempt(ctx, ctx.targets[0])
+    waiting, shunned = deque(ctx.targets), deque[Target]()
+    refusal = None
+    while waiting or shunned:
+        if not waiting:  # a target whose breaker is open is the last resort
+            target = shunned.popleft()
+        elif not _is_admitted(ctx, target := waiting.popleft(), bool(waiting or shunned)):
+            shunned.append(target)
+            continue
+        try:
+            if await _use(ctx, target, has_next=bool(waiting or shunned)):
+                return
+        except Failure as failure:
+            if failure.code not in _OF_ONE_TARGET:
+                raise
+            refusal, ctx.passed_over = refusal or failure, ctx.passed_over or failure.code
+            waiting.extendleft(_diversion(ctx, failure))
+    if not ctx.calls:
+        assert refusal is not None
+        raise refusal
+    _give_up(ctx, ctx.calls[-1])
 
 
-async def _attempt(ctx: Context, target: Target) -> None:
-    upstream = target.upstream
-    attempt = Call(target, ctx.endpoint.dialect.reading())
-    outgoing = await _open(ctx, attempt)
-    ctx.heard, ctx.silence_s = monotonic(), upstream.settings.timeout_s
+def _is_admitted(ctx: Context, target: Target, has_next: bool) -> bool:
+    if not has_next or ctx.services.health.of(target).admits(ctx.services.settings.breaker):
+        return True
+    ctx.passed_over = ctx.passed_over or "breaker_open"
+    return False
+
+
+async def _use(ctx: Context, target: Target, has_next: bool) -> bool:
+    """Whether the target's last attempt gave an answer that stands."""
+    settings, health = ctx.services.settings.retry, ctx.services.health
+    is_repeatable = not creates_something(ctx)
+    health.retry_budgets[target.upstream.name].note_call(monotonic())
+    for retries in range(settings.attempts):
+        is_last_try = retries + 1 == settings.attempts
+        made = await attempt(ctx, target, has_next, is_repeatable and (has_next or not is_last_try))
+        if made.setback is None:
+            if ctx.session is not None:
+                health.settle_session(ctx.session, target)
+            return True
+        if ctx.hung_up or (made.sent and not is_repeatable):
+            _give_up(ctx, made)
+            return True
+        ctx.passed_over = ctx.passed_over or made.error
+        is_shunned = has_next and made.health.is_open
+        may_retry = is_repeatable and not is_last_try and not is_shunned
+        wait_s = _wait_s(ctx, made, made.setback, retries) if may_retry else None
+        if wait_s is not None or has_next:
+            abandon(ctx, made)
+        if wait_s is None:
+            break
+        await asyncio.sleep(wait_s)
+    return False
+
+
+def _wait_s(ctx: Context, made: Call, setback: Setback, retries: int) -> float | None:
+    """None if the target is not to be tried again."""
+    settings, health = ctx.services.settings.retry, ctx.services.health
+    if not setback.may_repeat or (setback.hint_s or 0) > settings.max_wait_s:
+        return None
+    wait_s, now = backoff(settings, retries, setback.hint_s, health.chance), monotonic()
+    if now + wait_s - ctx.started > settings.deadline_s:
+        return None
+    if not health.retry_budgets[made.target.upstream.name].take(now):
+        ctx.is_final = True
+        return None
+    return wait_s
+
+
+def _give_up(ctx: Context, last: Call) -> None:
+    """Let the last attempt's answer through, or raise its failure if it had none."""
+    ctx.is_final = ctx.is_final or len(ctx.calls) > 1
+    if last.failure:
+        raise last.failure
+
+
+def _diversion(ctx: Context, refusal: Failure) -> list[Target]:
+    """The fallback of the budget that refused, if it has one that can take the request."""
+    if not isinstance(refusal, BudgetRefusal) or refusal.code != "budget_exceeded":
+        return []
+    budget = refusal.tab.counter.budget
+    name, _, model = (budget.settings.fallback or "").partition("/")
+    upstream = ctx.services.upstreams.get(name)
+    if budget in ctx.diverted_by or not (
+        upstream and can_move(ctx) and upstream.serves(ctx.endpoint)
+    ):
+        return []
+    ctx.diverted_by += (budget,)
+    targets = on_its_account(
+        ctx, [upstream.target_for(model or ctx.ask.model)], ctx.address.upstream
+    )
     try:
-        attempt.answer = await upstream.client.connect()
-        attempt.sent = True
-        ctx.runs_to_end = not ctx.ask.stream and ctx.data is not None
-        await attempt.answer.send(outgoing)
-    except BREAKS as error:
-        code = "upstream_timeout" if isinstance(error, TimeoutError) else "upstream_unreachable"
-        message = f"The upstream {upstream.name} gave no answer: {connection_fault(error)}."
-        raise Failure(code, message) from None
-    attempt.status, ctx.heard = attempt.answer.status, monotonic()
-
-
-async def _open(ctx: Context, attempt: Call) -> Outgoing:
-    """Hold, prepare and journal. If any of that fails, there was no attempt."""
-    books = ctx.services.books
-    ctx.calls.append(attempt)
-    try:
-        await hold(ctx, attempt)
-        outgoing = prepare(ctx, attempt)
-        write_opening(ctx)
-        await books.database.committed()
-    except BaseException as error:
-        ctx.calls.pop()
-        if attempt.hold:
-            books.treasury.settle(attempt.hold, 0)
-        if isinstance(error, LedgerError):
-            raise Failure("ledger_unavailable", f"Meterhouse can't record this: {error}.") from None
-        raise
-    return outgoing
+        return permitted(ctx, targets)
+    except Failure:
+        return []

@@ -19,6 +19,9 @@ def close_call(ctx: Context, call: Call) -> None:
             call.deferred and reading.pending and books.stored.is_unpaid(thing_of(ctx, call))
         )
     owed = call.bill = bill(ctx, call, call.sent)
+    call.health.in_flight -= 1
+    if call.lease:
+        books.limiter.give_back(call.lease, owed.attempt.input_tokens + owed.attempt.output_tokens)
     if call.hold and is_unpaid:
         books.treasury.keep(call.hold, thing_of(ctx, call))
     elif call.hold:

@@ -5,8 +5,10 @@ import math
 import random
 import re
 import time
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from time import monotonic
+from types import MappingProxyType
 from typing import NamedTuple
 
 from aiohttp import web
@@ -23,13 +25,18 @@ from proxy.failures import Failure
 from proxy.ledger.stored import Maker
 from proxy.metering.counting import CHARACTERS_PER_TOKEN, Counted
 from proxy.metering.pricing import Price
+from proxy.policy.budget import Budget
 from proxy.policy.holds import Hold
 from proxy.policy.keys import Key
 from proxy.policy.limits import Lease
 from proxy.policy.matching import Facts, facts_of
+from proxy.policy.safety import SafetyRule, StreamScanner
 from proxy.services import Services
 from proxy.upstreams.addressing import Address
 from proxy.upstreams.exchange import Exchange
+from proxy.upstreams.health import TargetHealth
+from proxy.upstreams.retrying import Setback
+from proxy.upstreams.routes import Route
 from proxy.upstreams.upstream import Target
 
 CALLER_SILENCE_S = 60
@@ -53,14 +60,23 @@ class Call:
 
     reach: Reach | None = None
     hold: Hold | None = None
+    lease: Lease | None = None
     answer: Exchange | None = None
+    framer: type[Framer] | None = None
+    early = b""
+    """What was read of the answer before the relay began."""
+    is_whole = False
+    """Whether that is all of it."""
+    setback: Setback | None = None
+    failure: Failure | None = None
+    """Why there is no answer."""
     bill: Bill | None = None
     """Set when the attempt has ended, and been charged."""
     held: int | None = None
     """What its cost is compared with for an overshoot, if a hard budget held anything."""
     status = 0
     error = ""
-    ended = 0.0
+    connected = ended = 0.0
     sent = False
     """Whether the upstream may have the request, and so may bill it."""
     hides_usage = False
@@ -76,8 +92,9 @@ class Call:
     """Who made the thing that this call deletes, if its usage was never seen."""
     new_containers = 0
 
-    def __init__(self, target: Target, reading: Reading) -> None:
+    def __init__(self, target: Target, reading: Reading, health: TargetHealth) -> None:
         self.target = target
+        self.health = health
         self.reading = reading
         self.started = monotonic()
         self.edits: list[str] = []
@@ -105,9 +122,19 @@ class Context:
     """When a count that ran beside the later stages ended."""
     # Set by `route`.
     targets: list[Target]
+    route: Route | None = None
+    session: int | None = None
+    """What the health table knows its session by, if that is kept on one target."""
     # Set by `admit`.
     lease: Lease | None = None
+    flags: tuple[str, ...] = ()
+    screened: Mapping[SafetyRule, bool] = MappingProxyType({})
     # Set by `call`.
+    passed_over = ""
+    """Why the first target didn't answer, if it didn't."""
+    diverted_by: tuple[Budget, ...] = ()
+    is_final = False
+    """Whether the caller's SDK should add no retries to ours."""
     slot: int | None = None
     """Where the journal keeps this request's opening."""
     reopen_at = 0.0
@@ -116,6 +143,7 @@ class Context:
     framer: Framer | None = None
     held = b""
     """The end of the answer, which waits until the record is safe."""
+    scanner: StreamScanner | None = None
     first_token_at: float | None = None
     # Set by `settle`.
     cost_usd: str | None = None
@@ -135,7 +163,7 @@ class Context:
         self._entered = [("authenticate", self.started)]
         self.calls: list[Call] = []
         self._task = asyncio.current_task()
-        self._is_abortable = False
+        self._depth = 0
         self._abort: Failure | None = None
 
         now, chance = time.time(), _chance.randbytes(33).hex()
@@ -150,6 +178,11 @@ class Context:
     @property
     def input_estimate(self) -> int:
         return self.counted.total or self.size // CHARACTERS_PER_TOKEN
+
+    @property
+    def fallback(self) -> str:
+        """Why a target other than the first made the last attempt, if one did."""
+        return self.passed_over if self.calls and self.calls[-1].target != self.targets[0] else ""
 
     def facts(self, target: Target) -> Facts:
         return facts_of(self.caller, target.upstream.name, target.deployed_model)
@@ -173,15 +206,16 @@ class Context:
 
     def abort(self, failure: Failure) -> None:
         """Raise `failure` at whatever the request is waiting for, if it is in a `with ctx:`."""
-        if self._task and self._is_abortable:
-            self._abort, self._is_abortable = failure, False
+        if self._task and self._depth and self._abort is None:
+            self._abort = failure
             self._task.cancel()
 
     def __enter__(self) -> None:
-        self._is_abortable = True
+        self._depth += 1
 
     def __exit__(self, *_: object) -> None:
-        failure, self._abort, self._is_abortable = self._abort, None, False
+        failure, self._abort = self._abort, None
+        self._depth -= 1
         if failure and self._task:
             self._task.uncancel()
             raise failure from None

@@ -43,9 +43,7 @@ class Meter:
             ctx.first_token_at, self._is_starting = monotonic(), False
 
     def whole(self, body: bytes) -> bytes:
-        self._call.reading.whole(body)
-        remember(self._ctx, self._call)
-        return body
+        return body  # it was read as it was received
 
 
 class Mask:

@@ -37,7 +37,7 @@ async def handle(
             with ctx:
                 await parse(ctx)
                 tokenize(ctx)
-                route(ctx)
+                await route(ctx)
                 await admit(ctx, traffic)
                 await call(ctx)
                 await relay(ctx)

@@ -33,7 +33,7 @@ async def hold(ctx: Context, call: Call) -> None:
     if most is None:
         _check_unpriced(ctx, target, budgets)
     ctx.pause_clock()
-    call.hold = await ctx.services.books.treasury.hold(budgets, facts, most)
+    call.hold = await ctx.services.books.treasury.hold(budgets, facts, most, ctx.diverted_by)
     if ctx.key:  # which may have been revoked during the wait
         ctx.key.check_active()
 

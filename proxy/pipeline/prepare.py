@@ -1,8 +1,13 @@
 """The bytes for one target: the caller's own, but for the few edits that are listed."""
 
+import re
 from collections.abc import AsyncIterator
+from urllib.parse import quote
+
+import msgspec
 
 from proxy.dialects.chat import CHAT, include_usage
+from proxy.dialects.gemini import GEMINI
 from proxy.dialects.plain import FORM_OVERLAP, form_models
 from proxy.dialects.reach import Doubt, with_cap
 from proxy.failures import Failure
@@ -10,28 +15,57 @@ from proxy.pipeline.context import Call, Context
 from proxy.pipeline.parse import invite_body, next_chunk
 from proxy.pipeline.scrutiny import doubtful
 from proxy.upstreams.exchange import Outgoing
-from proxy.upstreams.headers import remove_credentials, to_upstream
+from proxy.upstreams.headers import remove_account, remove_credentials, to_upstream
+from proxy.upstreams.upstream import Target
+
+_MODEL_IN_PATH = re.compile(r"(/(?:models|deployments)/)[^/:]+")
+_SECRET_IN_QUERY = re.compile(r"[\w-]*(?:key|token)=", re.IGNORECASE)
 
 
 def prepare(ctx: Context, call: Call) -> Outgoing:
-    upstream, (_, path, query, _) = call.target.upstream, ctx.address
+    upstream, (addressed, path, query, _) = call.target.upstream, ctx.address
     headers = to_upstream(ctx.request.headers)
     headers["traceparent"] = f"00-{ctx.trace_id}-{ctx.span_id}-{ctx.trace_flags}"
-    if upstream.api_key:
+    if upstream is not addressed:
+        remove_account(headers)
+    if upstream.api_key or upstream is not addressed:
         query = remove_credentials(headers, query)
-        headers.add(*upstream.key_header(path))
     elif ctx.keys_sent:
         query = remove_credentials(headers, query, only=ctx.keys_sent)
+    if upstream is not addressed or call.target.model != ctx.ask.model:
+        path, query = _moved(ctx, call.target, path, query)
+    if upstream.api_key:
+        headers.add(*upstream.key_header(path))
     data = _upload(ctx) if ctx.data is None else ctx.data
-    if edited := _edit(ctx, call):
+    if edited := _edit(ctx, call, path):
         data = edited
         headers.popall("content-encoding", None)
     return Outgoing(ctx.request.method, upstream.target(path, query), headers, data)
 
 
-def _edit(ctx: Context, call: Call) -> bytes | None:
+def _moved(ctx: Context, target: Target, path: str, query: str) -> tuple[str, str]:
+    """The path and query that ask the same of another target."""
+    api, endpoint = target.upstream.api, ctx.endpoint
+    if api == ctx.address.upstream.api:
+        kept = [pair for pair in query.split("&") if not _SECRET_IN_QUERY.match(pair)]
+        name = quote(target.model, safe="")
+        return _MODEL_IN_PATH.sub(lambda start: start[1] + name, path, 1), "&".join(kept)
+    path = endpoint.template.replace("{id}", quote(endpoint.stored_id))
+    if api == "gemini":
+        return path.replace("/v1/", "/v1beta/openai/"), ""
+    return path, query if ctx.request.method == "GET" and "api-version" not in query else ""
+
+
+def _edit(ctx: Context, call: Call, path: str) -> bytes | None:
     if not (body := ctx.body):
         return None
+    model = call.target.model
+    is_moved = model != ctx.ask.model or (ctx.endpoint.model and not _MODEL_IN_PATH.search(path))
+    if is_moved and ctx.endpoint.dialect is not GEMINI and body.get("model") != model:
+        if not (renamed := body.with_field("model", msgspec.json.encode(model))):
+            raise doubtful(Doubt("the body repeats the field model"))
+        body = renamed
+        call.edits.append("model")
     if call.hold and call.hold.cap is not None and call.reach:
         try:
             body = with_cap(body, call.reach, call.hold.cap)

@@ -32,6 +32,8 @@ def build_record(ctx: Context, bills: list[Bill], interrupted: bool = False) -> 
         status=status,
         outcome=outcome,
         error=error,
+        fallback=ctx.passed_over and ctx.fallback,
+        flags=list(ctx.flags),
         counted_input_tokens=ctx.counted.total,
         counted_parts=ctx.counted.parts,
         price_version=ctx.services.pricer.price_list.version,
@@ -43,7 +45,8 @@ def build_record(ctx: Context, bills: list[Bill], interrupted: bool = False) -> 
         _add(record, bill.attempt)
     if bills:
         last = bills[-1].attempt
-        last.error = last.error or error
+        if not ctx.calls[-1].setback:
+            last.error = last.error or error
         record.upstream, record.model, record.edits = last.upstream, last.model, ctx.calls[-1].edits
     _total(record, [bill.price for bill in bills])
     _charges(record, ctx.calls, bills)
@@ -66,7 +69,7 @@ def _ending(ctx: Context) -> tuple[int, Outcome, str]:
         return call.status if call and has_begun else failure.status, failure.outcome, failure.code
     assert call is not None
     if call.status >= 400:
-        return call.status, "upstream_error", "upstream_error"
+        return call.status, "upstream_error", call.error
     return call.status, "ok", ""
 
 

@@ -6,20 +6,19 @@ from aiohttp import HttpVersion11, web
 
 from analytics.money import format_usd
 from proxy.dialects.endpoints import Billing
-from proxy.dialects.framing import ArrayFramer, EventFramer, Framer
+from proxy.dialects.framing import Framer
 from proxy.dialects.loose import load
-from proxy.failures import Failure, caller_gone
+from proxy.failures import caller_gone
 from proxy.pipeline.context import Call, Context
-from proxy.pipeline.filters import Filter, filters_for
+from proxy.pipeline.filters import filters_for
+from proxy.pipeline.receive import broken, read
+from proxy.pipeline.screening import screen_answer
 from proxy.policy.holds import budget_headers
 from proxy.upstreams.exchange import BREAKS
 from proxy.upstreams.headers import mask_headers, to_caller
 
-MAX_METERED_BYTES = 256 * 2**20
-"""An answer that is larger passes unread, and is charged by estimate."""
 MAX_FRAME_BYTES = 64 * 2**20
-"""The same, for one event of a stream."""
-_NO_BODY = (204, 304)
+"""A stream with a larger event passes unread from there on, and is charged by estimate."""
 
 
 async def relay(ctx: Context) -> None:
@@ -29,70 +28,42 @@ async def relay(ctx: Context) -> None:
     headers = to_caller(call.answer.headers)
     if secret := call.target.upstream.masked_key:
         mask_headers(headers, secret)
-    kind = headers.get("content-type", "").lower()
-    billing = ctx.endpoint.billing
-    ctx.framer = _framer(ctx, call, kind)
-    if "content-encoding" in headers or ctx.request.method == "HEAD":
-        ctx.framer = None
-    elif ctx.framer:
-        headers.popall("content-length", None)
-    elif call.status >= 400 or billing is Billing.INFERENCE or _may_have_usage(kind, billing):
-        if await _gather(ctx, call):
-            ctx.response = web.Response(status=call.status, headers=headers)
-            return
-    elif billing is Billing.FREE or billing is Billing.FETCH:
-        headers["x-meterhouse-cost-usd"] = format_usd(0)
+    if ctx.services.policy.safety.all:
+        await screen_answer(ctx, call)
+    early, call.early = call.early, b""
+    if call.is_whole:
+        ctx.response = web.Response(status=call.status, headers=headers)
+        ctx.held = early
+        for each in filters_for(ctx, call):
+            ctx.held = each.whole(ctx.held)
+        return
 
+    if call.framer:
+        headers.popall("content-length", None)
+    elif ctx.endpoint.billing in (Billing.FREE, Billing.FETCH):
+        headers["x-meterhouse-cost-usd"] = format_usd(0)
     ctx.runs_to_end = False
     ctx.response = web.StreamResponse(status=call.status, headers=headers)
     await begin(ctx, ctx.response)
-    if ctx.framer:
-        await _pass_frames(ctx, call, ctx.framer, filters_for(ctx, call))
+    if call.framer:
+        ctx.framer = call.framer()
+        await _pass_frames(ctx, call, ctx.framer, early)
+    else:
+        ctx.held = early
     if ctx.framer is None:
         await pass_bytes(ctx, call)
 
 
-def _framer(ctx: Context, call: Call, kind: str) -> Framer | None:
-    if call.status in _NO_BODY:
-        return None
-    if kind.startswith("text/event-stream"):
-        return EventFramer()
-    if not ctx.ask.stream or call.status >= 300:
-        return None
-    if "json" in kind:
-        return ArrayFramer() if ctx.endpoint.stream else None
-    # Some servers stream events under text/plain, or under no type at all.
-    return EventFramer() if ctx.endpoint.billing is Billing.INFERENCE else None
-
-
-def _may_have_usage(kind: str, billing: Billing) -> bool:
-    return billing is not Billing.FREE and kind.partition(";")[0].strip() == "application/json"
-
-
-async def _gather(ctx: Context, call: Call) -> bool:
-    """Hold the whole answer, so that its cost can go in a header. False if it is too large."""
-    chunks, size = [], 0
-    while size <= MAX_METERED_BYTES and (chunk := await _read(ctx, call)):
-        chunks.append(chunk)
-        size += len(chunk)
-    ctx.held = b"".join(chunks)
-    if size > MAX_METERED_BYTES:
-        return False
-    for each in filters_for(ctx, call):
-        ctx.held = each.whole(ctx.held)
-    return True
-
-
-async def _pass_frames(ctx: Context, call: Call, framer: Framer, filters: list[Filter]) -> None:
-    """This loop runs for every chunk, so it does itself what `_read` and `write` would."""
+async def _pass_frames(ctx: Context, call: Call, framer: Framer, chunk: bytes) -> None:
+    """This loop runs for every chunk, so it does itself what `read` and `write` would."""
     assert call.answer is not None
-    read, connection = call.answer.content.readany, ctx.request.protocol
-    is_chunked = ctx.request.version == HttpVersion11
+    filters, connection = filters_for(ctx, call), ctx.request.protocol
+    read_any, is_chunked = call.answer.content.readany, ctx.request.version == HttpVersion11
     while True:
         try:
-            chunk = await read()
+            chunk = chunk or await read_any()
         except BREAKS:
-            chunk = await _read(ctx, call)
+            chunk = await read(ctx, call)
         if not chunk:
             break
         ctx.heard = monotonic()
@@ -112,6 +83,7 @@ async def _pass_frames(ctx: Context, call: Call, framer: Framer, filters: list[F
             await write(ctx, chunk)
         elif chunk:
             transport.write(b"%x\r\n%b\r\n" % (len(chunk), chunk) if is_chunked else chunk)
+        chunk = b""
     raw, data = framer.finish()
     for each in filters:
         raw = each.frame(raw, data)
@@ -119,7 +91,7 @@ async def _pass_frames(ctx: Context, call: Call, framer: Framer, filters: list[F
     is_torn = data and not call.closing and load(data) is None
     has_ended = call.status >= 300 or reading.error or (reading.finished and not is_torn)
     if not has_ended and (reading.understood or not (raw or call.has_data)):
-        raise _broken(call)
+        raise broken(call)
     ctx.held = raw
 
 
@@ -129,7 +101,7 @@ async def pass_bytes(ctx: Context, call: Call) -> None:
     while not call.answer.content.at_eof():
         chunk, ctx.held = ctx.held, b""
         await write(ctx, chunk)
-        ctx.held = await _read(ctx, call)
+        ctx.held = await read(ctx, call)
 
 
 async def begin(ctx: Context, response: web.StreamResponse) -> None:
@@ -148,6 +120,10 @@ def label(ctx: Context, response: web.StreamResponse) -> None:
     if ctx.calls:
         call = ctx.calls[-1]
         headers["x-meterhouse-upstream"] = call.target.upstream.name
+        if ctx.passed_over and (reason := ctx.fallback):
+            headers["x-meterhouse-fallback"] = reason
+        if ctx.is_final:
+            headers["x-should-retry"] = "false"
         if call.edits:
             headers["x-meterhouse-edits"] = ",".join(call.edits)
         if call.hold and call.hold.tabs:
@@ -160,21 +136,3 @@ async def write(ctx: Context, data: bytes) -> None:
         await ctx.request.writer.drain()
     except OSError:
         raise caller_gone() from None
-
-
-async def _read(ctx: Context, call: Call) -> bytes:
-    assert call.answer is not None
-    content = call.answer.content
-    try:
-        chunk = await content.readany()
-    except BREAKS:
-        # aiohttp raises before it hands over what came just ahead of the break.
-        if not (chunk := content._read_nowait(-1)):
-            raise _broken(call) from None
-    ctx.heard = monotonic()
-    return chunk
-
-
-def _broken(call: Call) -> Failure:
-    name = call.target.upstream.name
-    return Failure("upstream_unreachable", f"The answer from {name} broke off before its end.")

@@ -1,31 +1,42 @@
-"""Chooses the targets, in order, and checks that the caller may use each."""
+"""Chooses the targets, in order."""
 
-import re
+from functools import partial
 
-from proxy.dialects.endpoints import Access, Billing
-from proxy.dialects.reach import names_other_models
+from analytics.record import Item
+from proxy.dialects.endpoints import Access
+from proxy.dialects.facts import Usage
+from proxy.dialects.state import account_state
 from proxy.failures import Failure
 from proxy.ledger.stored import thing_digest
 from proxy.pipeline.context import Context
-from proxy.pipeline.scrutiny import scrutinize
-from proxy.policy.keys import Key
+from proxy.pipeline.permissions import permitted
+from proxy.pipeline.scrutiny import names_a_model, scrutinize
+from proxy.pipeline.tokenize import await_count
+from proxy.upstreams.balancing import order
+from proxy.upstreams.routes import Route, Shape
 from proxy.upstreams.upstream import Target, Upstream
 
-_METHOD_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
-_METHOD_IN_QUERY = re.compile(r"(?:\$|%24)httpMethod|(?:^|&)_method=", re.IGNORECASE)
+_USUAL_OUTPUT_TOKENS = 500
 
 
-def route(ctx: Context) -> None:
+async def route(ctx: Context) -> None:
     ctx.enter("route")
-    target = Target(ctx.address.upstream, ctx.ask.model)
-    if target.upstream.api_key:
-        _check_stored_credential(ctx, target.upstream)
-    elif _is_on_subscription(ctx, target.upstream):
+    addressed = ctx.address.upstream
+    if not addressed.api_key and _is_on_subscription(ctx, addressed):
         ctx.caller.billing = "subscription"
     scrutinize(ctx)
-    if ctx.key:
-        _check_key(ctx, ctx.key, target)
-    ctx.targets = [target]
+    if ctx.services.settings.routes and can_move(ctx):
+        ctx.route = ctx.services.routes.find(ctx.ask.model)
+    if ctx.route:
+        ctx.targets = await _follow(ctx, ctx.route)
+    else:
+        ctx.targets = permitted(ctx, [Target(_maker_of_fetched(ctx) or addressed, ctx.ask.model)])
+
+
+def can_move(ctx: Context) -> bool:
+    """Whether the request may go to an upstream that it didn't address."""
+    is_plain_call = names_a_model(ctx) and ctx.endpoint.access is Access.ANYONE
+    return is_plain_call and ctx.body is not None and not ctx.address.named
 
 
 def _is_on_subscription(ctx: Context, upstream: Upstream) -> bool:
@@ -38,41 +49,71 @@ def _is_on_subscription(ctx: Context, upstream: Upstream) -> bool:
     return is_login and upstream.settings.base_url.endswith("/backend-api/codex")
 
 
-def _check_stored_credential(ctx: Context, upstream: Upstream) -> None:
-    """Other paths can list other teams' files, or mint secrets that escape the meter."""
-    endpoint, headers, query = ctx.endpoint, ctx.request.headers, ctx.address.query
-    if any(map(headers.__contains__, _METHOD_OVERRIDES)) or (
-        query and _METHOD_IN_QUERY.search(query)
-    ):
-        raise Failure("not_allowed", "A stored credential can't be used with a method override.")
-    if endpoint.access is Access.ANYONE or upstream.allows(ctx.address.path):
-        return
-    if endpoint.access is Access.ALLOW_PATHS:
-        raise Failure(
-            "not_allowed",
-            f"The stored credential of {upstream.name} may not be used for {endpoint.template}. "
-            f"To allow it, add the path to allow_paths in [upstreams.{upstream.name}].",
-        )
-    thing = thing_digest(upstream.name, endpoint.stored_id)
-    if ctx.services.books.stored.owner(thing) != ctx.caller.key:
-        raise Failure("not_allowed", "That response was not made with this key.")
+def _maker_of_fetched(ctx: Context) -> Upstream | None:
+    """A route may have had a response made elsewhere than where it is now asked for."""
+    if ctx.endpoint.access is Access.OWNER and not ctx.address.named:
+        return _holder(ctx, [ctx.endpoint.stored_id])
+    return None
 
 
-def _check_key(ctx: Context, key: Key, target: Target) -> None:
-    name = key.row.name
-    if not key.may_use_upstream(target.upstream.name):
+def _holder(ctx: Context, things: list[str]) -> Upstream | None:
+    stored = ctx.services.books.stored
+    for thing in things:
+        for upstream in (ctx.address.upstream, *ctx.services.upstreams.values()):
+            if stored.owner(thing_digest(upstream.name, thing)) is not None:
+                return upstream
+    return None
+
+
+def on_its_account(ctx: Context, targets: list[Target], usual: Upstream) -> list[Target]:
+    """Keep a request that uses an account's state on that account, which is `usual` if unknown."""
+    if not ctx.body or not (things := account_state(ctx.body.data)):
+        return targets
+    holder = _holder(ctx, things) or usual
+    return [target for target in targets if target.upstream is holder]
+
+
+async def _follow(ctx: Context, route: Route) -> list[Target]:
+    choices = [choice for choice in route.choices if choice.upstream.serves(ctx.endpoint)]
+    windows = {
+        target: _window(ctx, target) for target in (c.target(ctx.ask.model) for c in choices)
+    }
+    needs_count = route.settings.strategy == "cheapest" or any(c.needs_count for c in choices)
+    if needs_count or any(window and ctx.size > window for window in windows.values()):
+        await await_count(ctx)
+    assert ctx.body is not None
+    tokens, has_tools = ctx.counted.total, ctx.body.has("tools")
+    shape = Shape(
+        tokens, has_tools, ctx.counted.has_media, ctx.facts(Target(ctx.address.upstream, ""))
+    )
+    weights = {c.target(ctx.ask.model): c.settings.weight for c in choices if c.fits(shape)}
+    targets = list(weights)
+    if len({choice.upstream for choice in route.choices}) > 1 and targets:
+        upstreams = [target.upstream for target in windows]
+        usual = ctx.address.upstream if ctx.address.upstream in upstreams else upstreams[0]
+        targets = on_its_account(ctx, targets, usual) or on_its_account(ctx, list(windows), usual)
+    if not targets:
         raise Failure(
-            "not_allowed", f"The key {name} may not use the upstream {target.upstream.name}."
+            "invalid_request",
+            f"No target of the route {route.name!r} can take this request: check their conditions, "
+            "their APIs, and the account that holds its stored state.",
         )
-    if key.row.models is None or ctx.endpoint.billing in (Billing.FREE, Billing.FETCH):
-        return
-    if ctx.endpoint.access is not Access.ANYONE and ctx.endpoint.billing is Billing.UNKNOWN:
-        what = f"{ctx.endpoint.template}, whose models can't be checked"
-    elif ctx.body and names_other_models(ctx.body):
-        what = "a provider's own fallback models"
-    elif not key.may_use_model(target.model, target.deployed_model):
-        what = f"the model {target.model!r}"
-    else:
-        return
-    allowed = ", ".join(key.row.models) or "none"
-    raise Failure("not_allowed", f"The key {name} may not use {what}. Its models: {allowed}.")
+    targets = permitted(ctx, targets)
+    # If it is too long for all of them, the provider says so best.
+    targets = [target for target in targets if tokens <= (windows[target] or tokens)] or targets
+    health, home = ctx.services.health, None
+    if ctx.caller.session and len(route.choices) > 1:
+        ctx.session = hash((ctx.caller.key, ctx.caller.session, route.name, ctx.ask.model))
+        home = health.home_of(ctx.session)
+    weights = {target: weights.get(target, 1) for target in targets}
+    return order(weights, route.settings.strategy, health, partial(_likely_cost, ctx), home)
+
+
+def _window(ctx: Context, target: Target) -> int | None:
+    return ctx.services.pricer.sizes(target.upstream.account, target.model).context_window
+
+
+def _likely_cost(ctx: Context, target: Target) -> int | None:
+    counts = {"input_tokens": ctx.input_estimate, "output_tokens": _USUAL_OUTPUT_TOKENS}
+    account, usage = target.upstream.account, Usage([Item("", counts)])
+    return ctx.services.pricer.price(account, target.model, "", usage, ctx.time).nanos

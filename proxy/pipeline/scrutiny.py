@@ -18,18 +18,25 @@ def names_a_model(ctx: Context) -> bool:
     return billing is Billing.INFERENCE or is_media
 
 
+def creates_something(ctx: Context) -> bool:
+    """Whether sending the request twice could leave two of a thing, or can't be done."""
+    if ctx.data is None or ctx.ask.background:
+        return True
+    return ctx.request.method not in ("GET", "HEAD") and ctx.endpoint.access is not Access.ANYONE
+
+
 def is_under_policy(ctx: Context) -> bool:
     """Whether a rule would apply to this caller for any body at all."""
     if ctx.key and ctx.key.row.models is not None:
         return True
-    facts = facts_of(ctx.caller, ctx.address.upstream.name, "")
+    facts = facts_of(ctx.caller, ctx.address.upstream.name if ctx.address.named else "", "")
     unknown = [name for name in _FROM_THE_BODY if not facts[name]]
     return any(rules.matching(facts, unknown) for rules in ctx.services.policy)
 
 
 def scrutinize(ctx: Context) -> None:
     policy = ctx.services.policy
-    if not names_a_model(ctx) or not (ctx.key or policy.budgets.all or policy.limits.all):
+    if not names_a_model(ctx) or not (ctx.key or any(rules.all for rules in policy)):
         return
     try:
         if ctx.body:
@@ -61,4 +68,6 @@ def reach_of(ctx: Context, target: Target) -> Reach:
 
 
 def doubtful(doubt: Doubt) -> Failure:
-    return Failure("invalid_request", f"A key, budget or limit applies to this call, and {doubt}.")
+    return Failure(
+        "invalid_request", f"A key, budget, limit or rule applies to this call, and {doubt}."
+    )

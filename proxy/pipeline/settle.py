@@ -6,6 +6,7 @@ from proxy.ledger.database import LedgerError
 from proxy.pipeline.closing import close_call
 from proxy.pipeline.context import Context
 from proxy.pipeline.recording import build_record
+from proxy.pipeline.screening import flag
 from proxy.pipeline.tokenize import await_count
 
 
@@ -16,6 +17,8 @@ async def settle(ctx: Context) -> None:
     if call and call.answer and ctx.failure:
         call.answer.close()  # which cancels the upstream's work
     await await_count(ctx)
+    if ctx.scanner:
+        flag(ctx, ctx.scanner.finish())
     if call and call.bill is None:
         close_call(ctx, call)
     record = build_record(ctx, [each.bill for each in ctx.calls if each.bill])

@@ -1,6 +1,6 @@
 """Charges a stored response, a batch or a container once, however often it is seen."""
 
-from proxy.dialects.endpoints import Billing
+from proxy.dialects.endpoints import Access, Billing
 from proxy.ledger.stored import Maker, thing_digest
 from proxy.pipeline.context import Call, Context
 from proxy.policy.holds import Hold
@@ -13,9 +13,10 @@ def remember(ctx: Context, call: Call) -> None:
     if not reading.id:
         return
     call.remembered = True
-    is_kept = ctx.ask.stored or reading.pending or billing is Billing.UNKNOWN
+    is_creation = ctx.request.method == "POST" and ctx.endpoint.access is Access.ALLOW_PATHS
+    is_kept = ctx.ask.stored or reading.pending or is_creation
     if is_kept and billing is not Billing.FETCH:
-        call.deferred = reading.pending or ctx.ask.background
+        call.deferred = billing is not Billing.FREE and (reading.pending or ctx.ask.background)
         model, stored = call.target.deployed_model, ctx.services.books.stored
         unpaid = {"model": model, "input_tokens": ctx.input_estimate} if call.deferred else None
         stored.add(thing_of(ctx, call), ctx.caller, unpaid)
@@ -41,6 +42,9 @@ def claim(ctx: Context, call: Call) -> None:
         call.orphaned = stored.claim(thing, ctx.caller)
         if call.orphaned:
             _charge_maker(ctx, call, call.orphaned)
+    if ctx.route:  # whose next turn could otherwise go to another account
+        for encrypted in reading.issued:
+            stored.add(thing_digest(call.target.upstream.name, encrypted), ctx.caller)
     for container in reading.containers:
         thing = thing_digest(call.target.upstream.name, container)
         call.new_containers += stored.claim(thing, ctx.caller) is not None

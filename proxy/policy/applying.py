@@ -14,6 +14,7 @@ from proxy.policy.budget import Budget
 from proxy.policy.catching_up import catch_up
 from proxy.policy.limits import Limit
 from proxy.policy.matching import Rules
+from proxy.policy.safety import SafetyRule
 
 log = logging.getLogger("meterhouse")
 
@@ -23,6 +24,7 @@ _CATCH_UP_WAIT_S = 5
 class Policy(NamedTuple):
     budgets: Rules[Budget]
     limits: Rules[Limit]
+    safety: Rules[SafetyRule]
 
 
 async def apply_policy(books: Books, settings: Settings, is_serving: bool) -> Policy:
@@ -40,7 +42,9 @@ async def apply_policy(books: Books, settings: Settings, is_serving: bool) -> Po
         books.keys.require_keys()
         books.treasury.forget_all_but(budgets)
     return Policy(
-        books.treasury.adopt(budgets, settings.budgets), books.limiter.adopt(settings.limits)
+        books.treasury.adopt(budgets, settings.budgets),
+        books.limiter.adopt(settings.limits),
+        Rules(map(SafetyRule, settings.safety)),
     )
 
 

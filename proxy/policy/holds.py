@@ -1,5 +1,6 @@
 """What a call must set aside on its budgets, given the room that they have. Nothing here waits."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from analytics.money import format_usd
@@ -55,14 +56,21 @@ def tabs_for(budgets: list[Budget], facts: Facts, now: float) -> list[Tab]:
     return tabs
 
 
-def size_hold(tabs: list[Tab], bound: Bound | None) -> Hold:
-    """The hold that the call would take if it were alone. `bound` is None if it has no price."""
+def size_hold(tabs: list[Tab], bound: Bound | None, excused: Collection[Budget] = ()) -> Hold:
+    """The hold that the call would take if it were alone. `bound` is None if it has no price.
+
+    A soft budget that is `excused` has sent the call here as its fallback, and lets it pass.
+    """
     hard = []
     for tab in tabs:
         budget = tab.counter.budget
         if budget.is_hard and bound:
             hard.append(tab)
-        elif budget.settings.enforce == "soft" and not tab.room and not _is_free(bound):
+        elif (
+            budget.settings.enforce == "soft"
+            and not tab.room
+            and not (budget in excused or _is_free(bound))
+        ):
             raise _exceeded(tab, 0, 0)
     if not (hard and bound):
         return Hold(tabs, [], 0, None)

@@ -59,6 +59,12 @@ class Limit:
         return max(waits) if waits else None
 
 
+class RateLimited(Failure):
+    def __init__(self, message: str, headers: dict[str, str], wait_s: float) -> None:
+        super().__init__("rate_limited", message, headers)
+        self.wait_s = wait_s
+
+
 class Lease(NamedTuple):
     buckets: list[tuple[Limit, Bucket]]
     tokens: int
@@ -117,9 +123,9 @@ def _refusal(wait_s: float, allowed: str, name: str, tokens: int) -> Failure:
             f"{start}, so it can never admit this request of {tokens}. "
             "Shorten the prompt, lower its cap on output, or raise the limit's tpm."
         )
-        return Failure("rate_limited", message, {"x-should-retry": "false"})
+        return RateLimited(message, {"x-should-retry": "false"}, wait_s)
     headers = {
         "Retry-After": str(math.ceil(wait_s)),
         "retry-after-ms": str(math.ceil(wait_s * 1000)),
     }
-    return Failure("rate_limited", f"{start}. Try again in {wait_s:.1f} s.", headers)
+    return RateLimited(f"{start}. Try again in {wait_s:.1f} s.", headers, wait_s)

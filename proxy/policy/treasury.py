@@ -7,7 +7,7 @@ import asyncio
 import bisect
 import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from proxy.alerts.raising import Alerts
@@ -27,6 +27,7 @@ class _Waiter:
     budgets: list[Budget]
     facts: Facts
     bound: Bound | None
+    excused: Collection[Budget]
     granted: asyncio.Future[Hold] = field(init=False)
     blocked: Tab = field(init=False)
     needed: int = 0
@@ -97,9 +98,15 @@ class Treasury:
     def tabs(self, budgets: list[Budget], facts: Facts) -> list[Tab]:
         return tabs_for(budgets, facts, self._clock())
 
-    async def hold(self, budgets: list[Budget], facts: Facts, bound: Bound | None) -> Hold:
+    async def hold(
+        self,
+        budgets: list[Budget],
+        facts: Facts,
+        bound: Bound | None,
+        excused: Collection[Budget] = (),
+    ) -> Hold:
         """Raises BudgetRefusal. The caller must `settle` or `keep` what it gets."""
-        waiter = _Waiter(next(self._tickets), budgets, facts, bound)
+        waiter = _Waiter(next(self._tickets), budgets, facts, bound, excused)
         if hold := self._try(waiter):
             return hold
         settings = waiter.blocked.counter.budget.settings
@@ -122,7 +129,7 @@ class Treasury:
 
     def _try(self, waiter: _Waiter) -> Hold | None:
         try:
-            hold = size_hold(self.tabs(waiter.budgets, waiter.facts), waiter.bound)
+            hold = size_hold(self.tabs(waiter.budgets, waiter.facts), waiter.bound, waiter.excused)
         except BudgetRefusal as refusal:
             refusal.tab.counter.budget.refused(refusal.tab.counter, refusal.tab.limit)
             raise

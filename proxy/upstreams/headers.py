@@ -17,6 +17,10 @@ _HOP_BY_HOP = frozenset(
 )
 _NOT_TO_UPSTREAM = _HOP_BY_HOP | {"host", "expect"}
 _NOT_TO_CALLER = _HOP_BY_HOP | {"alt-svc"}
+_OF_THE_ACCOUNT = re.compile(
+    r"auth|key(?<!idempotency-key)|token|secret|cookie|organization|project|account|workspace|^x-amz-",
+    re.IGNORECASE,
+)
 _QUERY_KEY = re.compile(r"(?:^|&)key=([^&]*)")
 
 
@@ -30,12 +34,22 @@ def to_upstream(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
 def to_caller(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     """The body that goes with these is decoded, if it could be."""
     passed = _passing(headers, _NOT_TO_CALLER)
-    if passed.get("content-encoding", "-").lower() in _READABLE:
+    if "content-encoding" in passed and is_readable(headers):
         del passed["content-encoding"]
         passed.popall("content-length", None)
     if error := headers.get("x-meterhouse-error"):  # from another Meterhouse, or from a loop
         passed["x-meterhouse-error"] = error
     return passed
+
+
+def is_readable(headers: CIMultiDictProxy[str]) -> bool:
+    return headers.get("content-encoding", "").lower() in _READABLE
+
+
+def remove_account(headers: CIMultiDict[str]) -> None:
+    """For a fallback: drop all that names or opens the caller's own account."""
+    for name in [name for name in headers if _OF_THE_ACCOUNT.search(name)]:
+        headers.popall(name, None)
 
 
 def mask_headers(headers: CIMultiDict[str], secret: str) -> None:

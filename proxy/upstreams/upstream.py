@@ -6,11 +6,16 @@ from urllib.parse import unquote, urlsplit
 
 from yarl import URL
 
+from proxy.config.policies import LimitSettings
 from proxy.config.settings import Settings, UpstreamSettings
+from proxy.dialects.endpoints import Endpoint
+from proxy.dialects.messages import MESSAGES
 from proxy.metering.pricing import Account, Pricer
+from proxy.policy.limits import Limit
 from proxy.upstreams.connections import Client
 
 _REFUSES_STREAM_OPTIONS = ("api.mistral.ai",)
+CHAT_PATH = "/v1/chat/completions"
 _SHORTEST_SECRET = 9
 _KEY_HEADERS = {"azure": "api-key", "anthropic": "x-api-key", "gemini": "x-goog-api-key"}
 
@@ -29,6 +34,13 @@ class Upstream:
         self.include_usage = settings.include_usage
         if self.include_usage is None:
             self.include_usage = urlsplit(settings.base_url).hostname not in _REFUSES_STREAM_OPTIONS
+        self.limit = None
+        if settings.rpm or settings.tpm:
+            pace = LimitSettings.model_construct(
+                name=f"of {name}", rpm=settings.rpm, tpm=settings.tpm
+            )
+            self.limit = Limit(pace, {})
+        self._deployment_of = {model: name for name, model in settings.deployments.items()}
         self._base = URL(settings.base_url).raw_path.rstrip("/")
         if self.api == "azure":
             self._base = self._base.removesuffix("/v1").removesuffix("/openai")
@@ -45,9 +57,22 @@ class Upstream:
         path = self._base + path or "/"
         return f"{path}?{query}" if query else path
 
+    def target_for(self, model: str) -> "Target":
+        is_deployment = model in self.settings.deployments
+        return Target(self, model if is_deployment else self._deployment_of.get(model, model))
+
+    def serves(self, endpoint: Endpoint) -> bool:
+        """Anthropic and Gemini serve chat too, at their compatible endpoints."""
+        if endpoint.template == CHAT_PATH:
+            return True
+        if endpoint.template.startswith("/v1beta"):
+            return self.api == "gemini"
+        return self.api in (("anthropic",) if endpoint.dialect is MESSAGES else ("openai", "azure"))
+
     def key_header(self, path: str) -> tuple[str, str]:
         """The header that carries the stored credential."""
-        if self.api == "openai" or (self.api == "gemini" and "/openai/" in path):
+        is_compatible = self.api != "azure" and ("/openai/" in path or path == CHAT_PATH)
+        if self.api == "openai" or is_compatible:
             return "Authorization", f"Bearer {self.api_key}"
         return _KEY_HEADERS[self.api], self.api_key or ""
 
@@ -58,6 +83,10 @@ class Upstream:
 class Target(NamedTuple):
     upstream: Upstream
     model: str
+
+    @property
+    def name(self) -> tuple[str, str]:
+        return self.upstream.name, self.model
 
     @property
     def deployed_model(self) -> str:

@@ -36,7 +36,7 @@ def test_bytes_and_tokens(new_proxy, provider):
         f'[upstreams.r-{name}]\napi = "anthropic"\nbase_url = "PROVIDER"\n'
         for name in {row["provider"] for row in rows}
     )
-    proxy = new_proxy(config).start()
+    proxy = new_proxy("retry.base_s = 0.001\n" + config).start()
     sent = {}
     for row in rows:
         provider.answer = lambda seen, row=row: _reply(row, chance)

@@ -58,7 +58,8 @@ class Answer:
 
 
 class Proxy:
-    """All three built-in upstreams lead to `provider_url`, unless `config` has their tables."""
+    """All three built-in upstreams lead to `provider_url`, and nothing is retried, unless
+    `config` says otherwise."""
 
     def __init__(self, folder, provider_url, config="", env=None, program=PROGRAM):
         self.folder = Path(folder)
@@ -76,6 +77,8 @@ class Proxy:
         head = "".join(
             f'{name} = "{value}"\n' for name, value in usual.items() if name not in given
         )
+        if "retry" not in given:
+            head += "retry.attempts = 1\n"
         for name, path in (("openai", "/v1"), ("anthropic", ""), ("gemini", "")):
             if name not in given.get("upstreams", {}):
                 config += f'\n[upstreams.{name}]\nbase_url = "{self._provider_url}{path}"\n'

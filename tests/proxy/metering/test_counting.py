@@ -74,7 +74,7 @@ def test_a_prompt_is_counted_by_part(dialect):
         turns.insert(0, {"role": "system", "content": "Be brief."})
     request |= dict.fromkeys(("instructions", "system", "systemInstruction"), "Be brief.")
     request["tools"] = [{"function": {"name": "weather"}}]
-    total, parts, _ = Counter().count_now(classify("POST", path).dialect, body(request), "m")
+    total, parts, *_ = Counter().count_now(classify("POST", path).dialect, body(request), "m")
     assert parts.keys() == {"system", "tools", "history", "tool_results", "last_turn"}
     assert parts["history"] == 2 * parts["last_turn"] < 20
     assert 100 <= parts["tool_results"] <= 110

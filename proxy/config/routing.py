@@ -1,0 +1,93 @@
+"""The settings of retries, breakers, routes and safety rules."""
+
+from typing import Annotated, Any, Literal, Self
+
+import re2
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from proxy.config.policies import Globs, Label, Match, Name, listed
+from proxy.config.values import Count, Seconds, Table, lowered
+
+Wait = Annotated[float, Field(ge=0, le=3600)]
+Strategy = Literal["priority", "weighted", "cheapest", "fastest"]
+Detector = Literal["credentials", "cards"]
+
+
+class RetrySettings(Table):
+    attempts: Annotated[Count, Field(le=100)] = 3
+    base_s: Wait = 0.5
+    cap_s: Wait = 8
+    max_wait_s: Wait = 10
+    deadline_s: Seconds = 120
+    first_token_timeout_s: Seconds | None = None
+
+
+class BreakerSettings(Table):
+    failures: Count = 5
+    cooldown_s: Seconds = 5
+
+
+class TargetSettings(Table):
+    target: Label
+    weight: Annotated[float, Field(ge=0, le=10**9)] = 1
+    min_input_tokens: Count | None = None
+    max_input_tokens: Count | None = None
+    tools: bool | None = None
+    images: bool | None = None
+    tags: dict[str, Globs] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: Any) -> Any:
+        return {"target": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _has_a_range(self) -> Self:
+        if self.max_input_tokens and (self.min_input_tokens or 0) > self.max_input_tokens:
+            raise ValueError("min_input_tokens is above max_input_tokens")
+        return self
+
+
+class RouteSettings(Table):
+    targets: Annotated[list[TargetSettings], BeforeValidator(listed), Field(min_length=1)]
+    strategy: Annotated[Strategy, BeforeValidator(lowered)] = "priority"
+    first_token_timeout_s: Seconds | None = None
+
+
+def compile_pattern(pattern: str) -> Any:
+    """With RE2, whose time is linear in the text, whatever the pattern."""
+    options = re2.Options()
+    options.log_errors = False
+    return re2.compile(pattern.encode(), options)
+
+
+def _pattern(pattern: str) -> str:
+    try:
+        matches_anything = compile_pattern(pattern).search(b"")
+    except re2.error as error:
+        cause = error.args[0].decode() if isinstance(error.args[0], bytes) else error
+        raise ValueError(
+            f"is not an RE2 pattern, which can't look back or ahead: {cause}"
+        ) from None
+    if matches_anything:
+        raise ValueError("matches the empty text, and so everything")
+    return pattern
+
+
+class SafetySettings(Table):
+    name: Name
+    match: Match = {}
+    on: Annotated[Literal["prompt", "answer", "both"], BeforeValidator(lowered)] = "prompt"
+    detect: Annotated[
+        list[Annotated[Detector, BeforeValidator(lowered)]], BeforeValidator(listed)
+    ] = []
+    patterns: Annotated[
+        list[Annotated[str, AfterValidator(_pattern)]], BeforeValidator(listed)
+    ] = []
+    action: Annotated[Literal["flag", "block"], BeforeValidator(lowered)] = "flag"
+
+    @model_validator(mode="after")
+    def _looks_for_something(self) -> Self:
+        if not (self.detect or self.patterns):
+            raise ValueError("needs detect or patterns")
+        return self

@@ -1,0 +1,139 @@
+"""One attempt on one target: prepare, hold, journal, send, and see how it starts."""
+
+import asyncio
+from time import monotonic
+
+from aiohttp.streams import EMPTY_PAYLOAD
+
+from proxy.failures import Failure
+from proxy.ledger.database import LedgerError
+from proxy.pipeline.closing import close_call
+from proxy.pipeline.context import Call, Context
+from proxy.pipeline.holding import hold
+from proxy.pipeline.opening import write_opening
+from proxy.pipeline.pacing import pace
+from proxy.pipeline.prepare import prepare
+from proxy.pipeline.receive import receive
+from proxy.pipeline.screening import screen_prompt
+from proxy.upstreams.connections import connection_fault
+from proxy.upstreams.exchange import BREAKS, Outgoing
+from proxy.upstreams.retrying import Setback, judge_status, judge_stream_error
+from proxy.upstreams.upstream import Target
+
+_PREAMBLE_S = 5
+"""How long the start of a stream is held back, in case an error follows it."""
+
+
+async def attempt(ctx: Context, target: Target, has_next: bool, has_another_try: bool) -> Call:
+    """Raises if there was no attempt. One that fails as another may not has a setback."""
+    call = Call(target, ctx.endpoint.dialect.reading(), ctx.services.health.of(target))
+    outgoing = await _open(ctx, call, has_next)
+    call.health.in_flight += 1
+    patience_s = _first_token_timeout_s(ctx) if has_another_try and ctx.ask.stream else None
+    try:
+        with ctx:
+            if patience_s:
+                await _send_impatiently(ctx, call, outgoing, patience_s)
+            else:
+                await _send(ctx, call, outgoing)
+                await receive(ctx, call, _PREAMBLE_S if has_another_try else 0)
+    except Failure as failure:
+        if failure.outcome != "upstream_error":
+            raise
+        call.failure, call.error, call.setback = failure, failure.code, Setback()
+    else:
+        call.setback = _judge(call)
+    _report(ctx, call)
+    return call
+
+
+def _first_token_timeout_s(ctx: Context) -> float | None:
+    own = ctx.route and ctx.route.settings.first_token_timeout_s
+    return own or ctx.services.settings.retry.first_token_timeout_s
+
+
+async def _open(ctx: Context, call: Call, has_next: bool) -> Outgoing:
+    books = ctx.services.books
+    try:
+        if ctx.services.policy.safety.all:
+            await screen_prompt(ctx, call.target)
+        if call.target.upstream.limit:
+            await pace(ctx, call, may_wait=not has_next)
+        await hold(ctx, call)
+        outgoing = prepare(ctx, call)
+        call.started = monotonic()
+        ctx.calls.append(call)
+        write_opening(ctx)
+        await books.database.committed()
+    except BaseException as error:
+        if call in ctx.calls:
+            ctx.calls.remove(call)
+        if call.hold:
+            books.treasury.settle(call.hold, 0)
+        if call.lease:
+            books.limiter.give_back(call.lease, 0, was_sent=False)
+        if isinstance(error, LedgerError):
+            raise Failure("ledger_unavailable", f"Meterhouse can't record this: {error}.") from None
+        raise
+    return outgoing
+
+
+async def _send(ctx: Context, call: Call, outgoing: Outgoing) -> None:
+    upstream = call.target.upstream
+    ctx.heard, ctx.silence_s = monotonic(), upstream.settings.timeout_s
+    try:
+        call.answer = await upstream.client.connect()
+        call.sent, call.connected = True, monotonic()
+        ctx.runs_to_end = not ctx.ask.stream and ctx.data is not None
+        await call.answer.send(outgoing)
+    except BREAKS as error:
+        code = "upstream_timeout" if isinstance(error, TimeoutError) else "upstream_unreachable"
+        message = f"The upstream {upstream.name} gave no answer: {connection_fault(error)}."
+        raise Failure(code, message) from None
+    call.status, ctx.heard = call.answer.status, monotonic()
+
+
+async def _send_impatiently(
+    ctx: Context, call: Call, outgoing: Outgoing, patience_s: float
+) -> None:
+    try:
+        async with asyncio.timeout(patience_s):
+            await _send(ctx, call, outgoing)
+            await receive(ctx, call, None)
+    except TimeoutError:
+        name = call.target.upstream.name
+        raise Failure(
+            "upstream_timeout", f"{name} gave no first token in {patience_s:g} s."
+        ) from None
+
+
+def _judge(call: Call) -> Setback | None:
+    assert call.answer is not None
+    if call.status >= 400:
+        call.error = call.reading.error or f"status_{call.status}"
+        return judge_status(call.status, call.answer.headers, call.early)
+    if call.reading.error and not call.reading.pieces and call.framer:
+        call.error = call.reading.error
+        return judge_stream_error(call.error, call.early)
+    return None
+
+
+def _report(ctx: Context, call: Call) -> None:
+    """A caller's own bad or throttled credential must not open a breaker for others."""
+    health, target, setback = ctx.services.health, call.target, call.setback
+    if setback is None:
+        latency_s = None if call.error else monotonic() - call.started
+        health.succeeded(target, call.health, latency_s)
+    elif not (setback.is_the_accounts and not target.upstream.api_key) and not ctx.hung_up:
+        health.failed(target, call.health, call.error, ctx.services.settings.breaker)
+
+
+def abandon(ctx: Context, call: Call) -> None:
+    """End a failed attempt before the next. What it answered is kept, in case there is none."""
+    if call.answer:
+        call.answer.close()
+        call.answer.content = EMPTY_PAYLOAD
+    close_call(ctx, call)
+    write_opening(ctx)
+    ctx.runs_to_end = False
+    ctx.pause_clock()

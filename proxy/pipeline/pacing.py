@@ -1,0 +1,28 @@
+"""Keeps under an upstream's own `rpm` and `tpm`."""
+
+import asyncio
+from time import monotonic
+
+from proxy.pipeline.admit import token_estimate
+from proxy.pipeline.context import Call, Context
+from proxy.policy.limits import RateLimited
+
+
+async def pace(ctx: Context, call: Call, may_wait: bool) -> None:
+    limit, services = call.target.upstream.limit, ctx.services
+    assert limit is not None
+    tokens = await token_estimate(ctx, call.target) if limit.settings.tpm else 0
+    ctx.pause_clock()
+    deadline = min(
+        monotonic() + services.settings.retry.max_wait_s,
+        ctx.started + services.settings.retry.deadline_s,
+    )
+    while True:
+        try:
+            call.lease = services.books.limiter.take([limit], {}, tokens)
+        except RateLimited as refusal:
+            if not may_wait or monotonic() + refusal.wait_s > deadline:
+                raise
+            await asyncio.sleep(refusal.wait_s)
+        else:
+            return

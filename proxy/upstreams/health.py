@@ -1,0 +1,94 @@
+"""What recent calls have shown of each target: its breaker, its speed, and who is using it."""
+
+import random
+from collections import OrderedDict, defaultdict
+from time import monotonic
+
+from proxy.alerts.raising import Alerts
+from proxy.config.routing import BreakerSettings
+from proxy.upstreams.retrying import RetryBudget
+from proxy.upstreams.upstream import Target
+
+_MAX_TARGETS = 10_000
+_MAX_SESSIONS = 100_000
+_SESSION_IDLE_S = 3600
+_LONGEST_COOLDOWN = 6
+"""As a multiple of the first."""
+_LATEST_WEIGHT = 0.3
+
+Name = tuple[str, str]
+
+
+class TargetHealth:
+    __slots__ = ("failures", "in_flight", "latency_s", "probe_at", "probes")
+
+    def __init__(self) -> None:
+        self.failures = self.probes = self.in_flight = 0
+        self.probe_at: float | None = None
+        """While its breaker is open, when one call may try it again."""
+        self.latency_s: float | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.probe_at is not None
+
+    def admits(self, settings: BreakerSettings) -> bool:
+        """An open breaker admits one call in each cooldown, as a probe."""
+        if self.probe_at is None:
+            return True
+        if (now := monotonic()) < self.probe_at:
+            return False
+        self.probes += 1
+        self.probe_at = now + settings.cooldown_s * min(2**self.probes, _LONGEST_COOLDOWN)
+        self.probes = min(self.probes, _LONGEST_COOLDOWN)
+        return True
+
+
+class Health:
+    """It outlasts a reload, so it knows targets by name."""
+
+    def __init__(self, alerts: Alerts, chance: random.Random | None = None) -> None:
+        self.chance = chance or random.Random()
+        self.retry_budgets: defaultdict[str, RetryBudget] = defaultdict(RetryBudget)
+        self.targets: OrderedDict[Name, TargetHealth] = OrderedDict()
+        self._alerts = alerts
+        self._sessions: OrderedDict[int, tuple[Name, float]] = OrderedDict()
+
+    def of(self, target: Target) -> TargetHealth:
+        name = target.name
+        if health := self.targets.get(name):
+            self.targets.move_to_end(name)
+            return health
+        if len(self.targets) >= _MAX_TARGETS:  # callers choose the models' names
+            self.targets.popitem(last=False)
+        return self.targets.setdefault(name, TargetHealth())
+
+    def succeeded(self, target: Target, health: TargetHealth, latency_s: float | None) -> None:
+        if latency_s is not None:
+            last = latency_s if health.latency_s is None else health.latency_s
+            health.latency_s = last + _LATEST_WEIGHT * (latency_s - last)
+        health.failures = 0
+        if health.probe_at is not None:
+            health.probe_at, health.probes = None, 0
+            self._alerts.send(
+                "upstream.up", {"upstream": target.upstream.name, "model": target.model}
+            )
+
+    def failed(
+        self, target: Target, health: TargetHealth, error: str, settings: BreakerSettings
+    ) -> None:
+        health.failures += 1
+        if health.probe_at is None and health.failures >= settings.failures:
+            health.probe_at = monotonic() + settings.cooldown_s
+            data = {"upstream": target.upstream.name, "model": target.model, "error": error}
+            self._alerts.send("upstream.down", data)
+
+    def home_of(self, session: int) -> Name | None:
+        name, used = self._sessions.get(session, (None, 0.0))
+        return name if monotonic() - used < _SESSION_IDLE_S else None
+
+    def settle_session(self, session: int, target: Target) -> None:
+        self._sessions[session] = target.name, monotonic()
+        self._sessions.move_to_end(session)
+        if len(self._sessions) > _MAX_SESSIONS:
+            self._sessions.popitem(last=False)

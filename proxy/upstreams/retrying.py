@@ -1,0 +1,105 @@
+"""Whether a failed call is worth repeating, and after how long."""
+
+import math
+import random
+import re
+import time
+from collections.abc import Mapping
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+from typing import NamedTuple
+
+from proxy.config.routing import RetrySettings
+
+RETRY_SHARE = 0.2
+RETRY_FLOOR = 10
+RETRY_SPAN_S = 10
+"""In each span, an upstream may get the floor of retries, and that share of its other calls."""
+
+_QUOTA = re.compile(
+    rb"insufficient_quota|credit_balance_exhausted|(?:spend|usage)_limit_(?:exceeded|reached)"
+    rb"|billing_error|PerDay"
+)
+_CALLERS_FAULT = re.compile(
+    r"invalid|context_length|too_large|policy|filter|permission|authenticat|not_found|tool_use_failed",
+    re.IGNORECASE,
+)
+
+
+class Setback(NamedTuple):
+    """A failure that another target may not have."""
+
+    may_repeat: bool = True
+    """Whether this target may do better next time."""
+    hint_s: float | None = None
+    is_the_accounts: bool = False
+    """Whether it comes of the credential, and says nothing of other callers' chances."""
+
+
+def judge_status(status: int, headers: Mapping[str, str], body: bytes) -> Setback | None:
+    """None if the answer stands."""
+    if status < 400:
+        return None
+    advice = headers.get("x-should-retry", "").lower()
+    if status == 402 or (status == 429 and _QUOTA.search(body, 0, 65536)):
+        return Setback(may_repeat=False, is_the_accounts=True)
+    if status in (408, 429) or status >= 500 or advice == "true":
+        return Setback(advice != "false", retry_hint(headers, time.time()), status < 500)
+    return None
+
+
+def judge_stream_error(code: str, events: bytes) -> Setback | None:
+    """For an error event that came before any content."""
+    if _QUOTA.search(events):
+        return Setback(may_repeat=False, is_the_accounts=True)
+    if _CALLERS_FAULT.search(code):
+        return None
+    return Setback(is_the_accounts="rate_limit" in code or code == "RESOURCE_EXHAUSTED")
+
+
+def retry_hint(headers: Mapping[str, str], now: float) -> float | None:
+    for name, unit_s in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        try:
+            seconds = float(headers.get(name, "")) * unit_s
+        except ValueError:
+            continue
+        if math.isfinite(seconds) and seconds >= 0:
+            return seconds
+    try:
+        moment = parsedate_to_datetime(headers.get("retry-after", ""))
+    except (ValueError, OverflowError):
+        return None
+    return max(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - now, 0)
+
+
+def backoff(
+    settings: RetrySettings, retries: int, hint_s: float | None, chance: random.Random
+) -> float:
+    """Full jitter. After a hint, a little of it, so that callers don't all return together."""
+    if hint_s is not None:
+        return hint_s + chance.uniform(0, min(settings.base_s, hint_s / 4))
+    return chance.uniform(0, min(settings.cap_s, settings.base_s * 2**retries))
+
+
+class RetryBudget:
+    """Keeps retries from multiplying an outage."""
+
+    __slots__ = ("_calls", "_retries", "_span")
+
+    def __init__(self) -> None:
+        self._span = self._calls = self._retries = 0
+
+    def note_call(self, now: float) -> None:
+        self._turn(now)
+        self._calls += 1
+
+    def take(self, now: float) -> bool:
+        self._turn(now)
+        if self._retries + 1 > RETRY_FLOOR + RETRY_SHARE * self._calls:
+            return False
+        self._retries += 1
+        return True
+
+    def _turn(self, now: float) -> None:
+        if (span := int(now // RETRY_SPAN_S)) != self._span:
+            self._span, self._calls, self._retries = span, 0, 0
