@@ -47,7 +47,19 @@ async def run_checks(settings: Settings) -> list[Finding]:
         for name, upstream in upstreams.items()
         if not upstream.account.provider and not settings.prices
     ]
-    return [_folder(settings), *tried, *unlisted, *_unbacked(settings)]
+    return [_folder(settings), *tried, *unlisted, *_unbacked(settings), *_keyless(settings)]
+
+
+def _keyless(settings: Settings) -> list[Finding]:
+    detail = "has no api_key, so it gets a credential only from callers who address it"
+    return [
+        Finding("warn", f"route {name}", f"the fallback {upstream} {detail}")
+        for name, route in settings.routes.items()
+        for upstream in (each.target.partition("/")[0] for each in route.targets[1:])
+        if (table := settings.upstreams.get(upstream))
+        and table.base_url.startswith("https")
+        and not table.api_key
+    ]
 
 
 def _unbacked(settings: Settings) -> list[Finding]:

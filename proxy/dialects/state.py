@@ -2,28 +2,41 @@
 
 import re
 
+from proxy.dialects.body import Body
+from proxy.dialects.loose import mapping, name
+
 PREFIX_LENGTH = 100
 """This much of an encrypted item is enough to know it by."""
 
-_FIELDS = (
-    *(b"previous_response_id", b"conversation", b"encrypted_content", b"container"),
-    *(b"file_id", b"file_ids", b"vector_store_ids", b"cachedContent", b"cached_content"),
-    *(b"fileUri", b"file_uri"),
+_TOP_LEVEL = (
+    "previous_response_id",
+    "conversation",
+    "container",
+    "cachedContent",
+    "cached_content",
 )
-_VALUE = re.compile(rb'\s*:\s*(?:\[\s*|\{\s*"id"\s*:\s*)?"([^"]{1,%d})' % PREFIX_LENGTH)
-_ITEM_REFERENCE = b'"item_reference"'
-_PUBLIC = (b"gs:", b"http")
-_GOOGLE_FILES = b"generativelanguage.googleapis.com"
+_GOOGLE_FILE = b"https://generativelanguage.googleapis.com/"
+_NESTED = {
+    b'"encrypted_content"': (b"",),
+    b'"file_id"': (b"file-", b"file_", b"assistant-"),
+    b'"file_ids"': (b"file-", b"file_", b"assistant-"),
+    b'"vector_store_ids"': (b"vs_",),
+    b'"fileUri"': (_GOOGLE_FILE,),
+    b'"file_uri"': (_GOOGLE_FILE,),
+}
+"""Fields at any depth, and how their ids start, since a tool's argument may share a name."""
+_VALUE = re.compile(rb'\s*:\s*(?:\[\s*)?"([^"]{1,%d})' % PREFIX_LENGTH)
 
 
-def account_state(data: bytes) -> list[str]:
+def account_state(body: Body) -> list[str]:
     """The id in the last use of each such field. Text can't match: its quotes are escaped."""
-    found = []
-    for field in _FIELDS:
-        key, end = b'"%s"' % field, len(data)
+    values = [body.get(field) for field in _TOP_LEVEL if field in body.fields]
+    found = [id_ for value in values if (id_ := name(mapping(value).get("id") or value))]
+    data = body.data
+    for key, starts in _NESTED.items():
+        end = len(data)
         while (end := data.rfind(key, 0, end)) >= 0:
-            if value := _VALUE.match(data, end + len(key)):
-                if not value[1].startswith(_PUBLIC) or _GOOGLE_FILES in value[1]:
-                    found.append(value[1].decode(errors="replace"))
+            if (value := _VALUE.match(data, end + len(key))) and value[1].startswith(starts):
+                found.append(value[1].decode(errors="replace"))
                 break
-    return [*found, "item_reference"] if data.find(_ITEM_REFERENCE) >= 0 else found
+    return [*found, "item_reference"] if data.find(b'"item_reference"') >= 0 else found

@@ -1,6 +1,7 @@
 """One attempt on one target: prepare, hold, journal, send, and see how it starts."""
 
 import asyncio
+import math
 from time import monotonic
 
 from aiohttp.streams import EMPTY_PAYLOAD
@@ -110,7 +111,8 @@ async def _send_impatiently(
 def _judge(call: Call) -> Setback | None:
     assert call.answer is not None
     if call.status >= 400:
-        call.error = call.reading.error or f"status_{call.status}"
+        is_named = call.reading.error not in ("", "upstream_error")
+        call.error = call.reading.error if is_named else f"status_{call.status}"
         return judge_status(call.status, call.answer.headers, call.early)
     if call.reading.error and not call.reading.pieces and call.framer:
         call.error = call.reading.error
@@ -121,10 +123,16 @@ def _judge(call: Call) -> Setback | None:
 def _report(ctx: Context, call: Call) -> None:
     """A caller's own bad or throttled credential must not open a breaker for others."""
     health, target, setback = ctx.services.health, call.target, call.setback
-    if setback is None:
-        latency_s = None if call.error else monotonic() - call.started
-        health.succeeded(target, call.health, latency_s)
-    elif not (setback.is_the_accounts and not target.upstream.api_key) and not ctx.hung_up:
+    if not call.error:
+        health.started(target, call.health, monotonic() - call.started)
+        return
+    if call.health.latency_s is None:  # or `fastest` would go on trying it first
+        call.health.latency_s = math.inf
+    if (
+        setback
+        and not (setback.is_the_accounts and not target.upstream.api_key)
+        and not ctx.hung_up
+    ):
         health.failed(target, call.health, call.error, ctx.services.settings.breaker)
 
 

@@ -35,7 +35,8 @@ async def call(ctx: Context) -> None:
             if failure.code not in _OF_ONE_TARGET:
                 raise
             refusal, ctx.passed_over = refusal or failure, ctx.passed_over or failure.code
-            waiting.extendleft(_diversion(ctx, failure))
+            for fallback in _diversion(ctx, failure):
+                waiting = deque([fallback, *(each for each in waiting if each != fallback)])
     if not ctx.calls:
         assert refusal is not None
         raise refusal
@@ -58,7 +59,7 @@ async def _use(ctx: Context, target: Target, has_next: bool) -> bool:
         is_last_try = retries + 1 == settings.attempts
         made = await attempt(ctx, target, has_next, is_repeatable and (has_next or not is_last_try))
         if made.setback is None:
-            if ctx.session is not None:
+            if ctx.session is not None and not made.error:
                 health.settle_session(ctx.session, target)
             return True
         if ctx.hung_up or (made.sent and not is_repeatable):

@@ -20,6 +20,11 @@ def close_call(ctx: Context, call: Call) -> None:
         )
     owed = call.bill = bill(ctx, call, call.sent)
     call.health.in_flight -= 1
+    if not call.error and ctx.failure and ctx.failure.outcome == "upstream_error":
+        breaker = ctx.services.settings.breaker
+        ctx.services.health.failed(call.target, call.health, ctx.failure.code, breaker)
+    elif not (call.error or ctx.failure or reading.error):
+        call.health.failures = 0
     if call.lease:
         books.limiter.give_back(call.lease, owed.attempt.input_tokens + owed.attempt.output_tokens)
     if call.hold and is_unpaid:

@@ -19,7 +19,9 @@ from proxy.upstreams.headers import remove_account, remove_credentials, to_upstr
 from proxy.upstreams.upstream import Target
 
 _MODEL_IN_PATH = re.compile(r"(/(?:models|deployments)/)[^/:]+")
-_SECRET_IN_QUERY = re.compile(r"[\w-]*(?:key|token)=", re.IGNORECASE)
+_HARMLESS_IN_QUERY = re.compile(
+    r"(?:alt|api-version|beta|stream|starting_after|include[%\w\[\]]*|limit|order|after)="
+)
 
 
 def prepare(ctx: Context, call: Call) -> Outgoing:
@@ -28,6 +30,7 @@ def prepare(ctx: Context, call: Call) -> Outgoing:
     headers["traceparent"] = f"00-{ctx.trace_id}-{ctx.span_id}-{ctx.trace_flags}"
     if upstream is not addressed:
         remove_account(headers)
+        query = "&".join(pair for pair in query.split("&") if _HARMLESS_IN_QUERY.match(pair))
     if upstream.api_key or upstream is not addressed:
         query = remove_credentials(headers, query)
     elif ctx.keys_sent:
@@ -47,9 +50,8 @@ def _moved(ctx: Context, target: Target, path: str, query: str) -> tuple[str, st
     """The path and query that ask the same of another target."""
     api, endpoint = target.upstream.api, ctx.endpoint
     if api == ctx.address.upstream.api:
-        kept = [pair for pair in query.split("&") if not _SECRET_IN_QUERY.match(pair)]
         name = quote(target.model, safe="")
-        return _MODEL_IN_PATH.sub(lambda start: start[1] + name, path, 1), "&".join(kept)
+        return _MODEL_IN_PATH.sub(lambda start: start[1] + name, path, 1), query
     path = endpoint.template.replace("{id}", quote(endpoint.stored_id))
     if api == "gemini":
         return path.replace("/v1/", "/v1beta/openai/"), ""

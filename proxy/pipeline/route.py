@@ -5,6 +5,7 @@ from functools import partial
 from analytics.record import Item
 from proxy.dialects.endpoints import Access
 from proxy.dialects.facts import Usage
+from proxy.dialects.plain import PLAIN
 from proxy.dialects.state import account_state
 from proxy.failures import Failure
 from proxy.ledger.stored import thing_digest
@@ -35,7 +36,8 @@ async def route(ctx: Context) -> None:
 
 def can_move(ctx: Context) -> bool:
     """Whether the request may go to an upstream that it didn't address."""
-    is_plain_call = names_a_model(ctx) and ctx.endpoint.access is Access.ANYONE
+    has_prompt = names_a_model(ctx) or ctx.endpoint.dialect is not PLAIN  # as a token count has
+    is_plain_call = has_prompt and ctx.endpoint.access is Access.ANYONE
     return is_plain_call and ctx.body is not None and not ctx.address.named
 
 
@@ -67,7 +69,7 @@ def _holder(ctx: Context, things: list[str]) -> Upstream | None:
 
 def on_its_account(ctx: Context, targets: list[Target], usual: Upstream) -> list[Target]:
     """Keep a request that uses an account's state on that account, which is `usual` if unknown."""
-    if not ctx.body or not (things := account_state(ctx.body.data)):
+    if not ctx.body or not (things := account_state(ctx.body)):
         return targets
     holder = _holder(ctx, things) or usual
     return [target for target in targets if target.upstream is holder]

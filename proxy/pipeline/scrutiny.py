@@ -20,7 +20,7 @@ def names_a_model(ctx: Context) -> bool:
 
 def creates_something(ctx: Context) -> bool:
     """Whether sending the request twice could leave two of a thing, or can't be done."""
-    if ctx.data is None or ctx.ask.background:
+    if ctx.data is None or ctx.ask.background or (ctx.body and ctx.body.has("conversation")):
         return True
     return ctx.request.method not in ("GET", "HEAD") and ctx.endpoint.access is not Access.ANYONE
 

@@ -1,5 +1,6 @@
 """Safety rules: what to look for in prompts and answers. A match's text is never kept."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -20,6 +21,8 @@ _CARD = compile_pattern(
     r"(?:^|[^\w.])((?:4\d{3}|5[1-5]\d\d|2[2-7]\d\d|6(?:011|2\d\d|4[4-9]\d|5\d\d)|35\d\d)"
     r"(?:[ -]?\d{4}){3}|3[47]\d\d[ -]?\d{6}[ -]?\d{5})\b"
 )
+_ESCAPED_SPACE = re.compile(rb"\\[nrt]")
+"""Tools' arguments and results are JSON inside a string."""
 _MEDIA_FIELDS = ("data", "file_data", "b64_json", "encrypted_content", "signature")
 _SCAN_EVERY = 256
 
@@ -29,11 +32,12 @@ class SafetyRule:
         self.settings = settings
         self.condition = Condition(settings.match)
         self._patterns = [compile_pattern(pattern) for pattern in settings.patterns]
-        if "credentials" in settings.detect:
-            self._patterns.append(_CREDENTIALS)
 
     def finds(self, text: bytes) -> bool:
         if any(pattern.search(text) for pattern in self._patterns):
+            return True
+        text = _ESCAPED_SPACE.sub(b"\n", text)
+        if "credentials" in self.settings.detect and _CREDENTIALS.search(text):
             return True
         cards = _CARD.finditer(text) if "cards" in self.settings.detect else ()
         return any(_passes_luhn(card.group(1)) for card in cards)

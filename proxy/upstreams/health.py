@@ -1,5 +1,6 @@
 """What recent calls have shown of each target: its breaker, its speed, and who is using it."""
 
+import math
 import random
 from collections import OrderedDict, defaultdict
 from time import monotonic
@@ -63,13 +64,12 @@ class Health:
             self.targets.popitem(last=False)
         return self.targets.setdefault(name, TargetHealth())
 
-    def succeeded(self, target: Target, health: TargetHealth, latency_s: float | None) -> None:
-        if latency_s is not None:
-            last = latency_s if health.latency_s is None else health.latency_s
-            health.latency_s = last + _LATEST_WEIGHT * (latency_s - last)
-        health.failures = 0
+    def started(self, target: Target, health: TargetHealth, latency_s: float) -> None:
+        """An answer has begun well. Only one that also ends well clears the count of failures."""
+        last = latency_s if health.latency_s in (None, math.inf) else health.latency_s or 0
+        health.latency_s = last + _LATEST_WEIGHT * (latency_s - last)
         if health.probe_at is not None:
-            health.probe_at, health.probes = None, 0
+            health.probe_at, health.probes, health.failures = None, 0, 0
             self._alerts.send(
                 "upstream.up", {"upstream": target.upstream.name, "model": target.model}
             )

@@ -414,3 +414,31 @@ def test_a_crash_between_attempts_keeps_what_the_first_cost(patient, provider):
         == Decimal(record["cost_usd"])
         == Decimal(record["charges"][0]["usd"])
     )
+
+
+def test_streams_that_break_open_a_breaker_and_a_callers_error_does_not_close_it(proxy, provider):
+    broken = Reply([*CHAT.stream()[:3], BREAK])
+    first_does(
+        provider, lambda seen: Reply(b"{}", 401) if "sk-bad" in str(seen.headers) else broken
+    )
+    request = CHAT.request(True, model="r-two-torn")
+    for key in ("good", "bad") * 5:
+        proxy.send(*request, {"Authorization": f"Bearer sk-{key}"})
+    assert proxy.send(*request).headers["x-meterhouse-fallback"] == "breaker_open"
+
+
+def test_fastest_does_not_favour_a_target_that_only_refuses(patient, provider):
+    first_does(provider, lambda seen: Reply(b"{}", 404))
+    assert sum(patient.send(*CHAT.request(model="r-fastest")).status == 200 for _ in range(50)) > 40
+
+
+def test_a_fallback_gets_no_query_secret_and_metadata_is_not_state(proxy, provider):
+    provider.reply(b"", 402)
+    path, body = CHAT.request(model="r-two", metadata={"conversation": "c", "file_id": "7"})
+    assert proxy.send(f"{path}?sig=secret&beta=true", body).status == 200
+    assert provider.last.path == f"/second{path}?beta=true"
+
+
+def test_a_token_count_follows_the_route(proxy, provider):
+    proxy.send("/v1/responses/input_tokens", RESPONSES.request(model="r-size")[1])
+    assert provider.last.json["model"] == "r-light"

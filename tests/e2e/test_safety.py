@@ -40,7 +40,9 @@ def proxy(_guarded, provider):
 STRICT, WATCHED = ({"x-meterhouse-user": user} for user in ("strict", "watched"))
 
 
-@pytest.mark.parametrize("secret", [CARD, "378282246310005", "AKIA" + "A" * 16, "sk-" + "a1" * 20])
+@pytest.mark.parametrize(
+    "secret", [CARD, "378282246310005", "AKIA" + "A" * 16, "\\nsk-" + "a1" * 20]
+)
 def test_a_prompt_is_blocked(proxy, provider, dialect, secret):
     answer, record = proxy.call(*dialect.request(text=f"Use\n{secret}, please."), STRICT)
     assert (answer.error, record["flags"], provider.seen) == ((400, "blocked"), ["strict"], [])
