@@ -1,0 +1,1 @@
+"""An OpenAI-compatible worker on torch and transformers, in a process of its own."""
