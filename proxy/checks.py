@@ -21,6 +21,7 @@ from proxy.runtime import check_exposure
 from proxy.services import disconnect
 from proxy.upstreams.connections import connection_fault
 from proxy.upstreams.exchange import BREAKS, Outgoing
+from proxy.upstreams.local import check_installed
 from proxy.upstreams.upstream import Upstream, open_upstreams
 
 _WAIT_S = 15
@@ -35,6 +36,8 @@ class Finding(NamedTuple):
 
 async def run_checks(settings: Settings) -> list[Finding]:
     check_exposure(settings, DataFolder(settings.data_dir).keys_required.exists())
+    if settings.local:
+        check_installed()
     pricer = Pricer(PriceList(), settings.prices)
     upstreams = open_upstreams(settings, pricer)
     hooks = [_webhook(Receiver(each, settings.ca_file)) for each in settings.webhooks]

@@ -21,6 +21,7 @@ _CODES: dict[str, tuple[int, Outcome]] = {
     "internal_error": (500, "interrupted"),
     "upstream_unreachable": (502, "upstream_error"),
     "ledger_unavailable": (503, "refused"),
+    "local_unavailable": (503, "refused"),
     "store_unavailable": (503, "refused"),
     "overloaded": (503, "refused"),
     "shutting_down": (503, "interrupted"),
@@ -39,6 +40,13 @@ class Failure(Exception):
         self.headers = {"x-meterhouse-error": code, **(headers or {})}
         if self.status == 503:
             self.headers.setdefault("Retry-After", "1")
+
+
+class Unservable(Failure):
+    """One target can't take the request, though another may."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("invalid_request", message)
 
 
 def caller_gone() -> Failure:

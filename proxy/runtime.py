@@ -21,12 +21,13 @@ from proxy.policy.applying import apply_policy, catch_up_all
 from proxy.problem import Problem
 from proxy.services import Services, disconnect
 from proxy.upstreams.health import Health
+from proxy.upstreams.local import LocalModel
 from proxy.upstreams.routes import Routes
 from proxy.upstreams.upstream import open_upstreams
 
 log = logging.getLogger("meterhouse")
 
-NEEDS_RESTART = ("listen", "data_dir", "clickhouse", "price_list")
+NEEDS_RESTART = ("listen", "data_dir", "clickhouse", "price_list", "local")
 _TICK_S = 1
 _SWEEP_S = 60
 
@@ -42,7 +43,8 @@ def check_exposure(settings: Settings, has_keys: bool) -> None:
 class Runtime:
     services: Services
 
-    def __init__(self, books: Books) -> None:
+    def __init__(self, books: Books, local: LocalModel | None) -> None:
+        self.local = local
         self.books = books
         self.traffic = Traffic()
         self.price_list = PriceList()
@@ -55,7 +57,7 @@ class Runtime:
     async def apply(self, settings: Settings) -> None:
         check_exposure(settings, self.books.keys.ever_defined)
         pricer = Pricer(self.price_list, settings.prices)
-        upstreams = open_upstreams(settings, pricer)
+        upstreams = open_upstreams(settings, pricer, self.local)
         routes = Routes(settings.routes, upstreams)
         policy = await apply_policy(self.books, settings, is_serving=True)
         self.services = Services(

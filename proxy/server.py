@@ -24,6 +24,7 @@ from proxy.pipeline.handler import handle
 from proxy.pipeline.traffic import Traffic
 from proxy.problem import Problem
 from proxy.runtime import Runtime, check_exposure
+from proxy.upstreams.local import LocalModel, check_installed
 
 log = logging.getLogger("meterhouse")
 
@@ -37,6 +38,8 @@ async def serve(
     """`load` reads the configuration again, for SIGHUP."""
     folder = DataFolder(settings.data_dir)
     check_exposure(settings, folder.keys_required.exists())
+    if settings.local:
+        check_installed()
     allow_many_connections()
     reloads = asyncio.Event()
     with bind(settings.listen) as listener:
@@ -46,7 +49,9 @@ async def serve(
                 asyncio.to_thread(tokens.load, tokens.DEFAULT_ENCODING),
             )
             asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloads.set)
-            runtime = Runtime(books)
+            runtime = Runtime(
+                books, LocalModel(settings.local, folder.path) if settings.local else None
+            )
             await runtime.apply(settings)
             await _run(runtime, listener, _reload_on(reloads, runtime, load), on_ready)
             await runtime.close()
@@ -106,6 +111,8 @@ async def _run(
     chores += [runtime.keep_time(), runtime.deliver_alerts(), runtime.finish_catching_up()]
     if (price_list := runtime.services.settings.price_list).refresh:
         chores.append(runtime.price_list.keep_fresh(price_list))
+    if runtime.local:
+        chores.append(runtime.local.supervise())
     http = HttpServer(dispatch, traffic.connection_lost)
     async with _running(chores):
         server = await loop.create_server(http, sock=listener, backlog=BACKLOG)

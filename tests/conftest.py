@@ -21,6 +21,10 @@ base_url = "PROVIDER/openai/v1"
 base_url = "PROVIDER/v1"
 include_usage = false
 
+[upstreams.vllm]
+base_url = "PROVIDER/v1"
+chat_only = true
+
 [upstreams.east]
 api = "azure"
 base_url = "PROVIDER"

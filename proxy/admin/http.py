@@ -82,6 +82,8 @@ class Admin:
             "ledger": {"state": "ok" if ledger_is_up else "down", "backlog": backlog},
             "clickhouse": {"state": "down" if books.shipper.error else "ok"},
         }
+        if local := self._runtime.local:
+            parts["local"] = {"state": local.state}
         return _json({"ready": ready, "parts": parts}, 200 if ready else 503)
 
 

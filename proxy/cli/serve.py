@@ -24,10 +24,18 @@ def serve(
         str | None, typer.Option(metavar="HOST:PORT", help="Default: 127.0.0.1:4100.")
     ] = None,
     data_dir: DataDir = None,
+    local: Annotated[bool, typer.Option("--local", help="Run the local fallback model.")] = False,
+    local_model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A hub's name or a folder. Implies --local.")
+    ] = None,
 ) -> None:
     """Run the proxy."""
     file = find_file(config)
-    read = partial(load, file, listen=listen, data_dir=data_dir)
+    table: dict[str, str] | None = {} if local else None
+    if local_model:
+        folder = Path(local_model)
+        table = {"model": str(folder.resolve()) if folder.is_dir() else local_model}
+    read = partial(load, file, listen=listen, data_dir=data_dir, local=table)
     settings = read()
 
     import uvloop
@@ -66,6 +74,8 @@ def _banner(settings: Settings, file: Path | None, url: str, has_keys: bool) -> 
         f"  export ANTHROPIC_BASE_URL={url}",
         f"  export GOOGLE_GEMINI_BASE_URL={url}",
     ]
+    if settings.local:
+        lines.insert(4, f"  Local model    {settings.local.model or 'the default'}, loading")
     if any(upstream.api == "azure" for upstream in settings.upstreams.values()):
         lines.append(f"  export AZURE_OPENAI_ENDPOINT={url}")
     return "\n".join([*lines, "", "Then see what they cost with: meterhouse report"])

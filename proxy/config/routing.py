@@ -1,9 +1,17 @@
-"""The settings of retries, breakers, routes and safety rules."""
+"""The settings of retries, breakers, routes, the local model and safety rules."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import re2
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from proxy.config.policies import Globs, Label, Match, Name, listed
 from proxy.config.values import Count, Seconds, Table, lowered
@@ -25,6 +33,24 @@ class RetrySettings(Table):
 class BreakerSettings(Table):
     failures: Count = 5
     cooldown_s: Seconds = 5
+
+
+class LocalSettings(Table):
+    model: Annotated[str, Field(min_length=1)] | None = None
+    fallback: Annotated[Literal["text", "all", "none"], BeforeValidator(lowered)] = "text"
+    device: Annotated[Literal["auto", "cuda", "mps", "cpu"], BeforeValidator(lowered)] = "auto"
+    cache_mb: Count = 4096
+    max_batch: Count = 8
+    max_queue: Count = 64
+    threads: Count | None = None
+
+    @field_validator("model")
+    @classmethod
+    def _folder(cls, model: str | None, info: ValidationInfo) -> str | None:
+        """A path starts at the folder of the file that gave it. Anything else is a hub's name."""
+        if model is None or not model.startswith((".", "~")):
+            return model
+        return str(Path((info.context or {}).get("folder", ""), Path(model).expanduser()).resolve())
 
 
 class TargetSettings(Table):

@@ -16,7 +16,13 @@ from proxy.config.policies import (
     TokenSettings,
     WebhookSettings,
 )
-from proxy.config.routing import BreakerSettings, RetrySettings, RouteSettings, SafetySettings
+from proxy.config.routing import (
+    BreakerSettings,
+    LocalSettings,
+    RetrySettings,
+    RouteSettings,
+    SafetySettings,
+)
 from proxy.config.values import (
     Address,
     Amount,
@@ -50,6 +56,7 @@ class UpstreamSettings(Table):
     price_multiplier: Amount = Decimal(1)
     allow_paths: list[str] = []
     deployments: dict[str, str] = {}
+    chat_only: bool = False
     include_usage: bool | None = None
     ca_file: File | None = None
     connect_timeout_s: Seconds = 10
@@ -126,6 +133,7 @@ class Settings(Table):
     retry: RetrySettings = RetrySettings()
     breaker: BreakerSettings = BreakerSettings()
     routes: dict[str, RouteSettings] = {}
+    local: LocalSettings | None = None
     safety: list[SafetySettings] = []
 
     @field_validator("routes", "budgets")
@@ -137,7 +145,7 @@ class Settings(Table):
             targets = [budget.fallback for budget in tables if budget.fallback]
         known = info.data.get("upstreams")
         for name in (target.partition("/")[0] for target in targets):
-            if known is not None and name not in known:
+            if known is not None and name not in (*known, "local"):
                 raise ValueError(f"no upstream is named {name!r}: use one of {', '.join(known)}")
         return tables
 

@@ -21,6 +21,10 @@ from proxy.metering.rates import RateCard
 
 _Tier = tuple[tuple[str, str], ...]
 
+LOCAL = "local"
+"""The local model's upstream, whose calls are free unless [prices] says otherwise."""
+_AT_NO_COST = PriceSettings(input_mtok=Decimal(0), output_mtok=Decimal(0))
+
 _SLOT_S = 900
 """Listed prices change on the quarter hour at most, so rates are looked up once in each."""
 _DATE_SUFFIX = re.compile(r"[-@](?:\d{4}-\d\d-\d\d|\d{8})\Z")
@@ -161,6 +165,8 @@ class Pricer:
         listed_as = deployed if not listing and asked in account.deployments else answered
         card = self.price_list.card(account.provider, listed_as, context, time)
         custom = _configured(self._custom, account.name, names)
+        if account.name == LOCAL:
+            custom = custom or self._custom.get(LOCAL, _AT_NO_COST)
         return (_custom_card(custom, card), "custom") if custom else (card, "price_list")
 
 

@@ -6,11 +6,13 @@ from time import monotonic
 
 from aiohttp.streams import EMPTY_PAYLOAD
 
+from proxy.dialects.chat import CHAT
 from proxy.failures import Failure
 from proxy.ledger.database import LedgerError
 from proxy.pipeline.closing import close_call
 from proxy.pipeline.context import Call, Context
 from proxy.pipeline.holding import hold
+from proxy.pipeline.local import check_servable
 from proxy.pipeline.opening import write_opening
 from proxy.pipeline.pacing import pace
 from proxy.pipeline.prepare import prepare
@@ -27,7 +29,10 @@ _PREAMBLE_S = 5
 
 async def attempt(ctx: Context, target: Target, has_next: bool, has_another_try: bool) -> Call:
     """Raises if there was no attempt. One that fails as another may not has a setback."""
-    call = Call(target, ctx.endpoint.dialect.reading(), ctx.services.health.of(target))
+    if ctx.subscribed_at:
+        ctx.caller.billing = "subscription" if target.upstream is ctx.subscribed_at else "api"
+    dialect = CHAT if target.upstream.translates(ctx.endpoint) else ctx.endpoint.dialect
+    call = Call(target, dialect.reading(), ctx.services.health.of(target))
     outgoing = await _open(ctx, call, has_next)
     call.health.in_flight += 1
     patience_s = _first_token_timeout_s(ctx) if has_another_try and ctx.ask.stream else None
@@ -56,6 +61,8 @@ def _first_token_timeout_s(ctx: Context) -> float | None:
 async def _open(ctx: Context, call: Call, has_next: bool) -> Outgoing:
     books = ctx.services.books
     try:
+        if call.target.upstream.worker:
+            await check_servable(ctx, call.target)
         if ctx.services.policy.safety.all:
             await screen_prompt(ctx, call.target)
         if call.target.upstream.limit:

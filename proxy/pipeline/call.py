@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from time import monotonic
 
-from proxy.failures import Failure
+from proxy.failures import Failure, Unservable
 from proxy.pipeline.attempt import abandon, attempt
 from proxy.pipeline.context import Call, Context
 from proxy.pipeline.permissions import permitted
@@ -14,7 +14,14 @@ from proxy.policy.holds import BudgetRefusal
 from proxy.upstreams.retrying import Setback, backoff
 from proxy.upstreams.upstream import Target
 
-_OF_ONE_TARGET = ("budget_exceeded", "budget_busy", "unpriced", "rate_limited", "blocked")
+_OF_ONE_TARGET = {
+    "budget_exceeded",
+    "budget_busy",
+    "unpriced",
+    "rate_limited",
+    "blocked",
+    "local_unavailable",
+}
 """Refusals that another target may not meet."""
 
 
@@ -29,16 +36,20 @@ async def call(ctx: Context) -> None:
             shunned.append(target)
             continue
         try:
-            if await _use(ctx, target, has_next=bool(waiting or shunned)):
+            if target.upstream.worker and ctx.passed_over:
+                if await _stand_in(ctx, target):
+                    return
+            elif await _use(ctx, target, has_next=bool(waiting or shunned)):
                 return
         except Failure as failure:
-            if failure.code not in _OF_ONE_TARGET:
+            if failure.code not in _OF_ONE_TARGET and not isinstance(failure, Unservable):
                 raise
+            if ctx.last_resort and ctx.last_resort in waiting and not ctx.calls:
+                waiting.remove(ctx.last_resort)
             refusal, ctx.passed_over = refusal or failure, ctx.passed_over or failure.code
             for fallback in _diversion(ctx, failure):
                 waiting = deque([fallback, *(each for each in waiting if each != fallback)])
-    if not ctx.calls:
-        assert refusal is not None
+    if refusal and all(made.target.upstream.worker for made in ctx.calls):
         raise refusal
     _give_up(ctx, ctx.calls[-1])
 
@@ -75,6 +86,15 @@ async def _use(ctx: Context, target: Target, has_next: bool) -> bool:
             break
         await asyncio.sleep(wait_s)
     return False
+
+
+async def _stand_in(ctx: Context, target: Target) -> bool:
+    """Try the local model once. If it fails too, the caller should hear of the first failure."""
+    made = await attempt(ctx, target, has_next=True, has_another_try=False)
+    if made.error:
+        abandon(ctx, made)
+        ctx.calls.insert(0, ctx.calls.pop())
+    return not made.error
 
 
 def _wait_s(ctx: Context, made: Call, setback: Setback, retries: int) -> float | None:

@@ -21,6 +21,7 @@ from proxy.dialects.facts import Ask
 from proxy.dialects.framing import Framer
 from proxy.dialects.reach import Reach
 from proxy.dialects.reading import Reading
+from proxy.dialects.translation.writer import Writer
 from proxy.failures import Failure
 from proxy.ledger.stored import Maker
 from proxy.metering.counting import CHARACTERS_PER_TOKEN, Counted
@@ -37,7 +38,7 @@ from proxy.upstreams.exchange import Exchange
 from proxy.upstreams.health import TargetHealth
 from proxy.upstreams.retrying import Setback
 from proxy.upstreams.routes import Route
-from proxy.upstreams.upstream import Target
+from proxy.upstreams.upstream import Target, Upstream
 
 CALLER_SILENCE_S = 60
 """How long a caller may stall while it sends a body."""
@@ -80,6 +81,8 @@ class Call:
     sent = False
     """Whether the upstream may have the request, and so may bill it."""
     hides_usage = False
+    writer: Writer | None = None
+    """Translates the answer, if the request was."""
     has_data = False
     """Whether the stream has had more than comments."""
     closing = False
@@ -123,6 +126,10 @@ class Context:
     # Set by `route`.
     targets: list[Target]
     route: Route | None = None
+    subscribed_at: Upstream | None = None
+    """Where the caller's flat-rate login counts. Any other upstream bills real money."""
+    last_resort: Target | None = None
+    """The local model, where no route names it. It stands in for failures, not for refusals."""
     session: int | None = None
     """What the health table knows its session by, if that is kept on one target."""
     # Set by `admit`.
@@ -162,6 +169,7 @@ class Context:
         """When bytes last moved."""
         self._entered = [("authenticate", self.started)]
         self.calls: list[Call] = []
+        """The last is the one whose answer the caller gets."""
         self._task = asyncio.current_task()
         self._depth = 0
         self._abort: Failure | None = None

@@ -3,7 +3,9 @@
 from time import monotonic
 from typing import Protocol
 
+from proxy.dialects.framing import EventFramer
 from proxy.dialects.reading import ORDINARY, Event
+from proxy.dialects.translation.writer import Writer
 from proxy.pipeline.context import Call, Context
 from proxy.pipeline.stored import remember
 
@@ -46,6 +48,20 @@ class Meter:
         return body  # it was read as it was received
 
 
+class Translate:
+    def __init__(self, writer: Writer, status: int) -> None:
+        self._writer = writer
+        self._status = status
+
+    def frame(self, raw: bytes, data: bytes) -> bytes:
+        if data:
+            return self._writer.event(data)
+        return raw if isinstance(self._writer.framer, EventFramer) and raw.endswith(b"\n") else b""
+
+    def whole(self, body: bytes) -> bytes:
+        return self._writer.whole(self._status, body)
+
+
 class Mask:
     """Hides a stored credential, which some providers quote in their errors."""
 
@@ -62,6 +78,8 @@ class Mask:
 
 def filters_for(ctx: Context, call: Call) -> list[Filter]:
     filters: list[Filter] = [Meter(ctx, call)]
+    if call.writer:
+        filters.append(Translate(call.writer, call.status))
     if secret := call.target.upstream.masked_key:
         filters.append(Mask(secret))
     return filters

@@ -6,6 +6,7 @@ from proxy.dialects.endpoints import Access, Billing
 from proxy.dialects.reach import names_other_models
 from proxy.failures import Failure
 from proxy.ledger.stored import thing_digest
+from proxy.metering.pricing import LOCAL
 from proxy.pipeline.context import Context
 from proxy.policy.keys import Key
 from proxy.upstreams.upstream import Target, Upstream
@@ -64,7 +65,9 @@ def _check_key(ctx: Context, key: Key, target: Target) -> None:
         what = f"{ctx.endpoint.template}, whose models can't be checked"
     elif ctx.body and names_other_models(ctx.body):
         what = "a provider's own fallback models"
-    elif not key.may_use_model(target.model, target.deployed_model):
+    elif not key.may_use_model(
+        target.model, target.deployed_model, *([LOCAL] if target.upstream.worker else [])
+    ):
         what = f"the model {target.model!r}"
     else:
         return

@@ -75,7 +75,7 @@ async def _gather(ctx: Context, call: Call) -> None:
 
 async def _hold_preamble(ctx: Context, call: Call, framer: Framer, ends_at_ping: bool) -> None:
     """The relay reads these bytes again, so the call keeps this reading only if it has failed."""
-    reading = ctx.endpoint.dialect.reading()
+    reading = type(call.reading)()
     while len(call.early) < _MAX_PREAMBLE_BYTES:
         if not (chunk := await read(ctx, call)):
             if framer.pending or not (reading.understood or not call.early):

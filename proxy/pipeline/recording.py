@@ -48,6 +48,8 @@ def build_record(ctx: Context, bills: list[Bill], interrupted: bool = False) -> 
         if not ctx.calls[-1].setback:
             last.error = last.error or error
         record.upstream, record.model, record.edits = last.upstream, last.model, ctx.calls[-1].edits
+    if len(bills) > 1:
+        record.attempts.sort(key=lambda attempt: attempt.start_ms)
     _total(record, [bill.price for bill in bills])
     _charges(record, ctx.calls, bills)
     return record

@@ -6,7 +6,7 @@ from aiohttp import HttpVersion11, web
 
 from analytics.money import format_usd
 from proxy.dialects.endpoints import Billing
-from proxy.dialects.framing import Framer
+from proxy.dialects.framing import EventFramer, Framer
 from proxy.dialects.loose import load
 from proxy.failures import caller_gone
 from proxy.pipeline.context import Call, Context
@@ -30,6 +30,10 @@ async def relay(ctx: Context) -> None:
         mask_headers(headers, secret)
     if ctx.services.policy.safety.all:
         await screen_answer(ctx, call)
+    if call.writer:
+        is_events = call.framer and isinstance(call.writer.framer, EventFramer)
+        headers["Content-Type"] = "text/event-stream" if is_events else "application/json"
+        headers.popall("content-length", None)
     early, call.early = call.early, b""
     if call.is_whole:
         ctx.response = web.Response(status=call.status, headers=headers)
@@ -92,7 +96,7 @@ async def _pass_frames(ctx: Context, call: Call, framer: Framer, chunk: bytes) -
     has_ended = call.status >= 300 or reading.error or (reading.finished and not is_torn)
     if not has_ended and (reading.understood or not (raw or call.has_data)):
         raise broken(call)
-    ctx.held = raw
+    ctx.held = raw + call.writer.end() if call.writer else raw
 
 
 async def pass_bytes(ctx: Context, call: Call) -> None:

@@ -26,7 +26,7 @@ async def release(ctx: Context) -> web.StreamResponse:
                 await response.prepare(ctx.request)
                 await response.write_eof()
                 return response
-            if not ctx.failure:
+            if not (ctx.failure or ctx.calls[-1].writer):
                 await _pass_rest(ctx)
             await response.write_eof(ctx.held)
     except (Failure, OSError):
@@ -60,8 +60,10 @@ def _close_stream(ctx: Context, failure: Failure) -> bool:
     """Hold the error event that ends a broken stream. False if no event can say so."""
     if ctx.framer is None or failure.outcome == "disconnected":
         return False
-    if not ctx.calls[-1].reading.error:
-        ctx.held = error_event(_shape(ctx), ctx.framer, failure.status, failure.code, str(failure))
+    call = ctx.calls[-1]
+    if not call.reading.error:
+        framer = call.writer.framer if call.writer else ctx.framer
+        ctx.held = error_event(_shape(ctx), framer, failure.status, failure.code, str(failure))
     return True
 
 

@@ -1,5 +1,6 @@
 """Chooses the targets, in order."""
 
+import contextlib
 from functools import partial
 
 from analytics.record import Item
@@ -10,6 +11,7 @@ from proxy.dialects.state import account_state
 from proxy.failures import Failure
 from proxy.ledger.stored import thing_digest
 from proxy.pipeline.context import Context
+from proxy.pipeline.local import asks_for_local, last_resort
 from proxy.pipeline.permissions import permitted
 from proxy.pipeline.scrutiny import names_a_model, scrutinize
 from proxy.pipeline.tokenize import await_count
@@ -24,14 +26,20 @@ async def route(ctx: Context) -> None:
     ctx.enter("route")
     addressed = ctx.address.upstream
     if not addressed.api_key and _is_on_subscription(ctx, addressed):
-        ctx.caller.billing = "subscription"
+        ctx.subscribed_at, ctx.caller.billing = addressed, "subscription"
     scrutinize(ctx)
     if ctx.services.settings.routes and can_move(ctx):
         ctx.route = ctx.services.routes.find(ctx.ask.model)
     if ctx.route:
         ctx.targets = await _follow(ctx, ctx.route)
+    elif local := asks_for_local(ctx):
+        ctx.targets = permitted(ctx, [local])
     else:
         ctx.targets = permitted(ctx, [Target(_maker_of_fetched(ctx) or addressed, ctx.ask.model)])
+        if ctx.services.settings.local and (local := last_resort(ctx)):
+            with contextlib.suppress(Failure):
+                (ctx.last_resort,) = permitted(ctx, [local])
+                ctx.targets.append(local)
 
 
 def can_move(ctx: Context) -> bool:
@@ -108,7 +116,8 @@ async def _follow(ctx: Context, route: Route) -> list[Target]:
         ctx.session = hash((ctx.caller.key, ctx.caller.session, route.name, ctx.ask.model))
         home = health.home_of(ctx.session)
     weights = {target: weights.get(target, 1) for target in targets}
-    return order(weights, route.settings.strategy, health, partial(_likely_cost, ctx), home)
+    ordered = order(weights, route.settings.strategy, health, partial(_likely_cost, ctx), home)
+    return sorted(ordered, key=lambda target: target.upstream.worker is not None)
 
 
 def _window(ctx: Context, target: Target) -> int | None:

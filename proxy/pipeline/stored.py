@@ -14,7 +14,7 @@ def remember(ctx: Context, call: Call) -> None:
         return
     call.remembered = True
     is_creation = ctx.request.method == "POST" and ctx.endpoint.access is Access.ALLOW_PATHS
-    is_kept = ctx.ask.stored or reading.pending or is_creation
+    is_kept = (ctx.ask.stored and not call.writer) or reading.pending or is_creation
     if is_kept and billing is not Billing.FETCH:
         call.deferred = billing is not Billing.FREE and (reading.pending or ctx.ask.background)
         model, stored = call.target.deployed_model, ctx.services.books.stored

@@ -25,10 +25,13 @@ _IDLE_S = 30
 class Client:
     """Connections to one origin. Settings are checked at once; the pool is made on first use."""
 
-    def __init__(self, url: str, ca_file: Path | None, connect_timeout_s: float) -> None:
+    def __init__(
+        self, url: str, ca_file: Path | None, connect_timeout_s: float, socket: Path | None = None
+    ) -> None:
+        self._socket = socket
         self._url = URL(url).origin()
         self._tls = _tls(ca_file)
-        self._proxy = _proxy_for(url)
+        self._proxy = None if socket else _proxy_for(url)
         self._timeout = aiohttp.ClientTimeout(connect=connect_timeout_s)
         self._origin, self._headers = "", f"Host: {self._url.host_port_subcomponent}\r\n"
         if self._proxy and self._url.scheme == "http":  # with no tunnel, the proxy reads these
@@ -38,11 +41,13 @@ class Client:
                 self._headers += f"Proxy-Authorization: Basic {login.decode()}\r\n"
 
     @cached_property
-    def _pool(self) -> tuple[aiohttp.TCPConnector, aiohttp.ClientRequest]:
+    def _pool(self) -> tuple[aiohttp.BaseConnector, aiohttp.ClientRequest]:
         """The connector learns where to connect from a request, which is never sent."""
         loop = asyncio.get_running_loop()
         return (
-            aiohttp.TCPConnector(limit=0, ssl=self._tls, keepalive_timeout=_IDLE_S),
+            aiohttp.UnixConnector(str(self._socket), limit=0)
+            if self._socket
+            else aiohttp.TCPConnector(limit=0, ssl=self._tls, keepalive_timeout=_IDLE_S),
             aiohttp.ClientRequest("POST", self._url, loop=loop, proxy=self._proxy),
         )
 

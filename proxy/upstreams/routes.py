@@ -51,12 +51,21 @@ class Routes:
     def __init__(
         self, tables: Mapping[str, RouteSettings], upstreams: Mapping[str, Upstream]
     ) -> None:
-        """A name with no `*` is tried first, and then the longest."""
+        """A name with no `*` is tried first, and then the longest.
+
+        A `local` target is left out while the local model is not run.
+        """
         self._routes = [
             (
                 any_of([name], ignore_case=True),
                 Route(
-                    name, tables[name], [Choice(each, upstreams) for each in tables[name].targets]
+                    name,
+                    tables[name],
+                    [
+                        Choice(each, upstreams)
+                        for each in tables[name].targets
+                        if each.target.partition("/")[0] in upstreams
+                    ],
                 ),
             )
             for name in sorted(tables, key=lambda name: ("*" in name, -len(name)))

@@ -10,9 +10,11 @@ from proxy.config.policies import LimitSettings
 from proxy.config.settings import Settings, UpstreamSettings
 from proxy.dialects.endpoints import Endpoint
 from proxy.dialects.messages import MESSAGES
-from proxy.metering.pricing import Account, Pricer
+from proxy.dialects.translation.translating import TRANSLATED
+from proxy.metering.pricing import LOCAL, Account, Pricer
 from proxy.policy.limits import Limit
 from proxy.upstreams.connections import Client
+from proxy.upstreams.local import LocalModel
 
 _REFUSES_STREAM_OPTIONS = ("api.mistral.ai",)
 CHAT_PATH = "/v1/chat/completions"
@@ -22,8 +24,14 @@ _KEY_HEADERS = {"azure": "api-key", "anthropic": "x-api-key", "gemini": "x-goog-
 
 class Upstream:
     def __init__(
-        self, name: str, settings: UpstreamSettings, account: Account, shared: Settings
+        self,
+        name: str,
+        settings: UpstreamSettings,
+        account: Account,
+        shared: Settings,
+        worker: LocalModel | None = None,
     ) -> None:
+        self.worker = worker
         self.name = name
         self.api = settings.api
         self.settings = settings
@@ -45,7 +53,10 @@ class Upstream:
         if self.api == "azure":
             self._base = self._base.removesuffix("/v1").removesuffix("/openai")
         self.client = Client(
-            settings.base_url, settings.ca_file or shared.ca_file, settings.connect_timeout_s
+            settings.base_url,
+            settings.ca_file or shared.ca_file,
+            settings.connect_timeout_s,
+            worker.socket if worker else None,
         )
 
     def target(self, path: str, query: str) -> str:
@@ -58,6 +69,8 @@ class Upstream:
         return f"{path}?{query}" if query else path
 
     def target_for(self, model: str) -> "Target":
+        if self.worker:
+            return Target(self, self.worker.model)
         is_deployment = model in self.settings.deployments
         return Target(self, model if is_deployment else self._deployment_of.get(model, model))
 
@@ -65,9 +78,14 @@ class Upstream:
         """Anthropic and Gemini serve chat too, at their compatible endpoints."""
         if endpoint.template == CHAT_PATH:
             return True
+        if self.settings.chat_only:
+            return endpoint.template in TRANSLATED
         if endpoint.template.startswith("/v1beta"):
             return self.api == "gemini"
         return self.api in (("anthropic",) if endpoint.dialect is MESSAGES else ("openai", "azure"))
+
+    def translates(self, endpoint: Endpoint) -> bool:
+        return self.settings.chat_only and endpoint.template in TRANSLATED
 
     def key_header(self, path: str) -> tuple[str, str]:
         """The header that carries the stored credential."""
@@ -94,8 +112,14 @@ class Target(NamedTuple):
         return self.upstream.settings.deployments.get(self.model, self.model)
 
 
-def open_upstreams(settings: Settings, pricer: Pricer) -> dict[str, Upstream]:
-    return {
+def open_upstreams(
+    settings: Settings, pricer: Pricer, worker: LocalModel | None = None
+) -> dict[str, Upstream]:
+    upstreams = {
         name: Upstream(name, table, pricer.account(name, table), settings)
         for name, table in settings.upstreams.items()
     }
+    if worker:
+        table = UpstreamSettings(base_url="http://local/v1", chat_only=True)
+        upstreams[LOCAL] = Upstream(LOCAL, table, pricer.account(LOCAL, table), settings, worker)
+    return upstreams

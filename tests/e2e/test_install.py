@@ -45,4 +45,7 @@ def test_installed(new_proxy, tmp_path, source):
     assert (record["cost_usd"], record["counted_input_tokens"]) == (CHAT.usd, 10)
     assert proxy.stop() == 0
     assert "$0.003500" in proxy.output("report")
+    without_torch = proxy.run("serve", "--local")
+    assert (without_torch.returncode, without_torch.stderr.count("\n")) == (1, 1)
+    assert "[local]" in without_torch.stderr
     shutil.rmtree(venv)

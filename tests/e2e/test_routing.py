@@ -442,3 +442,10 @@ def test_a_fallback_gets_no_query_secret_and_metadata_is_not_state(proxy, provid
 def test_a_token_count_follows_the_route(proxy, provider):
     proxy.send("/v1/responses/input_tokens", RESPONSES.request(model="r-size")[1])
     assert provider.last.json["model"] == "r-light"
+
+
+def test_a_subscriptions_fallback_is_real_money(proxy, provider):
+    provider.reply(b"", 402)
+    login = {"Authorization": "Bearer sk-ant-oat01-x"}
+    _, record = proxy.call(*MESSAGES.request(model="r-pair-login"), login)
+    assert (record["upstream"], record["billing"]) == ("claude2", "api")

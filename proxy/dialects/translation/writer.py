@@ -1,0 +1,119 @@
+"""Follows a chat answer, and leaves the spelling of it to each dialect."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from proxy.dialects.chat import ChatReading
+from proxy.dialects.dialect import ErrorShape
+from proxy.dialects.errors import error_body, error_event
+from proxy.dialects.framing import EventFramer, Framer
+from proxy.dialects.loose import code, count, load, mapping, mappings, text
+from proxy.dialects.parts import compact
+from proxy.dialects.translation.chat_request import Document
+
+
+@dataclass
+class ToolCall:
+    id: str
+    name: str = ""
+    arguments: str = ""
+
+    @property
+    def parsed(self) -> Document:
+        return mapping(load(self.arguments.encode()))
+
+
+class Writer:
+    shape: ClassVar[ErrorShape]
+
+    def __init__(self, request: Document, answer_id: str) -> None:
+        self.request = request
+        self.id = answer_id
+        self.model = ""
+        self.finish = ""
+        self.framer: Framer = EventFramer()
+        """Knows how to end the caller's stream with an error."""
+        self._pieces: list[str] = []
+        self._calls: dict[int, ToolCall] = {}
+        self._reading = ChatReading()
+        self._has_started = self._has_ended = False
+
+    @property
+    def text(self) -> str:
+        return "".join(self._pieces)
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return list(self._calls.values())
+
+    def tokens(self, unit: str) -> int:
+        usage = self._reading.usage()
+        return sum(item.counts.get(f"{unit}_tokens", 0) for item in usage.items) if usage else 0
+
+    def whole(self, status: int, body: bytes) -> bytes:
+        answer = mapping(load(body))
+        if status >= 400 or answer.get("error"):
+            return error_body(self.shape, max(status, 400), *_error(answer))
+        self._fold(answer)
+        return compact(self.document()).encode()
+
+    def event(self, data: bytes) -> bytes:
+        if self._has_ended:
+            return b""
+        if data.strip() == b"[DONE]":
+            return self.end()
+        chunk = mapping(load(data))
+        if chunk.get("error"):
+            self._has_ended = True
+            return error_event(self.shape, self.framer, 502, *_error(chunk))
+        is_first_text, piece = not self._pieces, self._fold(chunk)
+        return self._start() + (self.on_text(piece, is_first_text) if piece else b"")
+
+    def end(self) -> bytes:
+        has_ended, self._has_ended = self._has_ended, True
+        return b"" if has_ended else self._start() + self.on_end()
+
+    def _start(self) -> bytes:
+        has_started, self._has_started = self._has_started, True
+        return b"" if has_started else self.on_start()
+
+    def _fold(self, answer: Document) -> str:
+        """Returns its new text."""
+        self._reading.fold(answer)
+        self.model = self._reading.model
+        choice = next(iter(mappings(answer.get("choices"))), {})
+        self.finish = text(choice.get("finish_reason")) or self.finish
+        message = mapping(choice.get("delta") or choice.get("message"))
+        for place, given in enumerate(mappings(message.get("tool_calls"))):
+            index = count(given.get("index", place))
+            new = ToolCall(text(given.get("id")) or f"call_{self.id}_{index}")
+            call, function = self._calls.setdefault(index, new), mapping(given.get("function"))
+            call.name = call.name or text(function.get("name"))
+            call.arguments += text(function.get("arguments"))
+        if piece := text(message.get("content") or message.get("refusal")):
+            self._pieces.append(piece)
+        return piece
+
+    def document(self) -> Document:
+        """The whole answer."""
+        raise NotImplementedError
+
+    def on_start(self) -> bytes:
+        return b""
+
+    def on_text(self, piece: str, is_first: bool) -> bytes:
+        raise NotImplementedError
+
+    def on_end(self) -> bytes:
+        raise NotImplementedError
+
+
+def typed_event(kind: str, **fields: Any) -> bytes:
+    return f"event: {kind}\ndata: {compact({'type': kind, **fields})}\n\n".encode()
+
+
+def _error(answer: Document) -> tuple[str, str]:
+    given = answer.get("error")
+    fields = mapping(given) or answer
+    message = text(fields.get("message") or given) or "The upstream failed."
+    return code(fields.get("code")) or "upstream_error", message
