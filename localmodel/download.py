@@ -1,0 +1,37 @@
+"""Finds a model's files, in a folder or on the hub."""
+
+import io
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import snapshot_download
+from huggingface_hub.utils.tqdm import old_tqdm
+
+from localmodel.errors import CannotStart, first_line
+
+SETTINGS = ["*.json", "*.jinja", "*.txt", "*.model"]
+WEIGHTS = ["model*.safetensors"]
+
+
+def fetch(name: str, patterns: list[str], progress: Callable[[str], None]) -> str:
+    """The folder that has the matching files. Without a network, an earlier download serves."""
+    if Path(name).expanduser().is_dir():
+        return str(Path(name).expanduser())
+
+    class Bar(old_tqdm):  # type: ignore[misc]
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **{**kwargs, "file": io.StringIO(), "disable": False})
+
+        def display(self, *args: Any, **kwargs: Any) -> None:
+            if patterns is WEIGHTS and self.unit == "B" and self.total and self.n:
+                progress(f"downloading {min(self.n / self.total, 1):.0%}")
+
+    try:
+        return snapshot_download(
+            name, allow_patterns=patterns, ignore_patterns=["*/*"], tqdm_class=Bar
+        )
+    except Exception as error:  # the hub, its HTTP client and the disk share no narrower class
+        raise CannotStart(
+            f"{name} is not a folder, and can't be had from the hub: {first_line(error)}"
+        ) from error

@@ -1,0 +1,37 @@
+"""The pipes to the supervising process. This file must not import anything slow."""
+
+import contextlib
+import json
+import os
+import signal
+import threading
+import time
+
+
+class Parent:
+    """Takes over stdin and stdout, so that this process ends when its parent does."""
+
+    def __init__(self) -> None:
+        for ignored in (signal.SIGINT, signal.SIGHUP):
+            signal.signal(ignored, signal.SIG_IGN)
+        threading.Thread(target=_exit_when_stdin_ends, daemon=True).start()
+        # Reports get a private copy of stdout, where no library can print between them.
+        self._reports = os.dup(1)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        self._quiet_until = 0.0
+
+    def report(self, state: str, **facts: object) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self._reports, json.dumps({"state": state, **facts}).encode() + b"\n")
+
+    def progress(self, detail: str) -> None:
+        if (now := time.monotonic()) >= self._quiet_until:
+            self._quiet_until = now + 1
+            self.report("loading", detail=detail)
+
+
+def _exit_when_stdin_ends() -> None:
+    with contextlib.suppress(OSError):
+        while os.read(0, 4096):
+            pass
+    os._exit(0)
