@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import snapshot_download
-from huggingface_hub.utils.tqdm import old_tqdm
+from tqdm import tqdm  # type: ignore[import-untyped]
 
 from localmodel.errors import CannotStart, first_line
 
@@ -19,7 +19,7 @@ def fetch(name: str, patterns: list[str], progress: Callable[[str], None]) -> st
     if Path(name).expanduser().is_dir():
         return str(Path(name).expanduser())
 
-    class Bar(old_tqdm):  # type: ignore[misc]
+    class Bar(tqdm):  # type: ignore[misc]
         def __init__(self, *args: Any, **kwargs: Any) -> None:
             super().__init__(*args, **{**kwargs, "file": io.StringIO(), "disable": False})
 

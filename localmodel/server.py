@@ -102,13 +102,13 @@ def _frame(chunk: object) -> bytes:
 
 
 @web.middleware
-async def _shape_errors(http: web.Request, handler: Handler) -> web.StreamResponse:
+async def _shape_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
-        return await handler(http)
+        return await handler(request)
     except Refusal as error:
         refusal = error
     except web.HTTPException as error:
-        refusal = Refusal(f"{error.reason}: {http.method} {http.path}", status=error.status)
+        refusal = Refusal(f"{error.reason}: {request.method} {request.path}", status=error.status)
     except Exception as error:  # aiohttp would log its text, which may quote a prompt
         refusal = Refusal(f"The local model failed with {type(error).__name__}.", status=500)
     headers = {"Retry-After": str(RETRY_AFTER_S)} if refusal.status == 503 else None

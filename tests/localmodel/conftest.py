@@ -1,0 +1,25 @@
+import pytest
+import torch
+from transformers import AutoTokenizer
+
+from tests.localmodel.worker import MAX_BATCH, MAX_QUEUE, MODEL, Worker
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def worker():
+    sizes = ["--cache-mb", 57, "--max-batch", MAX_BATCH, "--max-queue", MAX_QUEUE]
+    with Worker("--model", MODEL, "--device", "cpu", *sizes) as worker:
+        ready = {"state": "ready", "model": MODEL, "device": "cpu", "context_window": 1280}
+        assert worker.outcome() == ready
+        yield worker
+        worker.process.stdin.close()
+        assert worker.process.wait(60) == 0
+        assert worker.process.stdout.read() == b""
+        assert worker.stderr == ""
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    return AutoTokenizer.from_pretrained(MODEL)
