@@ -37,7 +37,7 @@ async def check_servable(ctx: Context, target: Target) -> None:
     worker = target.upstream.worker
     assert worker is not None
     if not worker.is_ready:
-        state = "still loading" if worker.state == "loading" else "down, and will be restarted"
+        state = "still loading" if worker.state == "loading" else "down: the proxy's log says why"
         raise Failure("local_unavailable", f"The local model is {state}.", {"Retry-After": "5"})
     await await_count(ctx)
     body = ctx.body

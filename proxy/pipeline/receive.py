@@ -71,6 +71,9 @@ async def _gather(ctx: Context, call: Call) -> None:
     if call.is_whole:
         call.reading.whole(call.early)
         remember(ctx, call)
+        if call.writer and call.status < 300 and (fault := call.writer.read_whole(call.early)):
+            name = call.target.upstream.name
+            raise Failure("upstream_unreachable", f"The answer from {name} {fault}.")
 
 
 async def _hold_preamble(ctx: Context, call: Call, framer: Framer, ends_at_ping: bool) -> None:

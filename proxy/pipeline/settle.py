@@ -17,6 +17,8 @@ async def settle(ctx: Context) -> None:
     if call and call.answer and ctx.failure:
         call.answer.close()  # which cancels the upstream's work
     await await_count(ctx)
+    if call and call.writer and call.closing and call.writer.fault():
+        call.reading.error = "upstream_error"  # as the caller is told, in place of the answer's end
     if ctx.scanner:
         flag(ctx, ctx.scanner.finish())
     if call and call.bill is None:

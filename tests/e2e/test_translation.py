@@ -215,6 +215,7 @@ def test_a_stream_with_no_terminator_still_ends(proxy, provider):
         (RESPONSES.request(previous_response_id="resp_1"), "previous_response_id"),
         (RESPONSES.request(tools=[{"type": "web_search"}]), "web_search"),
         (MESSAGES.request(text=[{"type": "image", "source": {}}]), "image"),
+        (MESSAGES.request(messages=[{"role": "assistant", "content": "{"}]), "already begun"),
         (GEMINI.request(tools=[{"googleSearch": {}}]), "Google's own tools"),
     ],
 )
@@ -222,3 +223,13 @@ def test_what_chat_cannot_say_is_refused_by_name(proxy, provider, request_, lack
     answer = proxy.send(f"/vllm{request_[0]}", request_[1])
     assert (answer.error, provider.seen) == ((400, "invalid_request"), [])
     assert lack in answer.json["error"]["message"]
+
+
+def test_a_garbled_answer_is_never_a_success(proxy, provider, dialect, stream):
+    path, body = dialect.request(stream, model=MODEL)
+    answering(provider, words=['{"path": "x'], tool="remove")
+    provider.reply(b"<html>Sign in</html>")
+    for _ in range(2):
+        answer, record = proxy.call(f"/vllm{path}", body)
+        assert (b"error" in answer.body, b"remove" in answer.body) == (True, False)
+        assert record["outcome"] == "upstream_error"

@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import Any
 
 from proxy.dialects.framing import ArrayFramer
-from proxy.dialects.loose import mapping, mappings, text
+from proxy.dialects.loose import load, mapping, mappings, text
 from proxy.dialects.parts import compact, has_provider_tools
 from proxy.dialects.translation import chat_request as chat
 from proxy.dialects.translation.chat_request import Document, Untranslatable
@@ -22,17 +22,23 @@ def _camel(value: Any) -> Document:
     return {re.sub(r"_([a-z])", lambda at: at[1].upper(), name): inner for name, inner in fields}
 
 
+def _one_or_many(value: Any) -> list[Document]:
+    return mappings([value] if type(value) is dict else value)
+
+
 def to_chat(request: Document) -> Document:
     request = _camel(request)
     chat.refuse_any(request, "cachedContent")
     config, messages = _camel(request.get("generationConfig")), list[Document]()
     if config.get("responseModalities") not in (None, [], ["TEXT"]):
         raise Untranslatable("an answer that is not text")
+    if config.get("responseMimeType") == "text/x.enum":
+        raise Untranslatable("the answer type text/x.enum")
     if config.get("candidateCount") not in (None, 1):
         raise Untranslatable("more than one candidate")
     unanswered: defaultdict[str, list[str]] = defaultdict(list)
     _add_content(messages, "system", mapping(request.get("systemInstruction")), unanswered)
-    for content in mappings(request.get("contents")):
+    for content in _one_or_many(request.get("contents")):
         role = "assistant" if content.get("role") == "model" else "user"
         _add_content(messages, role, content, unanswered)
     return chat.present(
@@ -51,8 +57,7 @@ def _add_content(
     messages: list[Document], role: str, content: Document, unanswered: dict[str, list[str]]
 ) -> None:
     """Calls may have no ids, and then results answer them by name and in order."""
-    given = content.get("parts")
-    parts = [_camel(part) for part in mappings([given] if type(given) is dict else given)]
+    parts = [_camel(part) for part in _one_or_many(content.get("parts"))]
     for part in parts:
         if result := mapping(part.get("functionResponse")):
             waiting = unanswered[text(result.get("name"))]
@@ -115,6 +120,10 @@ def _json_schema(given: Any) -> Document:
             schema[name] = {field: _json_schema(fields[field]) for field in (*first, *fields)}
         elif name in _BOUNDS and re.fullmatch("[0-9]{1,9}", text(value)):
             schema[name] = int(value)
+    if schema.get("type") in ("integer", "number") and type(schema.get("enum")) is list:
+        schema["enum"] = [
+            load(each.encode()) if type(each) is str else each for each in schema["enum"]
+        ]
     if schema.get("format") == "enum":
         del schema["format"]
     return {"anyOf": [schema, {"type": "null"}]} if is_nullable else schema

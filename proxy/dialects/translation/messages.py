@@ -18,6 +18,8 @@ def to_chat(request: Document) -> Document:
     chat.add_turn(messages, "system", chat.plain_text(request.get("system"), "text"))
     for message in mappings(request.get("messages")):
         _add_message(messages, text(message.get("role")), message.get("content"))
+    if messages and messages[-1]["role"] == "assistant":
+        raise Untranslatable("an answer that is already begun")
     given = mapping(request.get("tool_choice"))
     choice: Any = _CHOICES.get(text(given.get("type")))
     if given.get("type") == "tool":

@@ -22,6 +22,10 @@ class ToolCall:
     def parsed(self) -> Document:
         return mapping(load(self.arguments.encode()))
 
+    @property
+    def is_whole(self) -> bool:
+        return not self.arguments.strip() or type(load(self.arguments.encode())) is dict
+
 
 class Writer:
     shape: ClassVar[ErrorShape]
@@ -36,7 +40,7 @@ class Writer:
         self._pieces: list[str] = []
         self._calls: dict[int, ToolCall] = {}
         self._reading = ChatReading()
-        self._has_started = self._has_ended = False
+        self._has_started = self._has_ended = self._has_choice = False
 
     @property
     def text(self) -> str:
@@ -44,17 +48,29 @@ class Writer:
 
     @property
     def calls(self) -> list[ToolCall]:
-        return list(self._calls.values())
+        """A call that was cut short is left out, so that no caller runs it without arguments."""
+        return [call for call in self._calls.values() if call.is_whole]
+
+    def fault(self) -> str | None:
+        """What keeps the answer so far from being written as a success."""
+        if not self._has_choice:
+            return "is not a chat completion"
+        is_garbled = self.finish != "length" and len(self.calls) < len(self._calls)
+        return "has a tool call whose arguments are not a JSON object" if is_garbled else None
+
+    def read_whole(self, body: bytes) -> str | None:
+        """Returns the answer's fault, if it has one."""
+        self._fold(mapping(load(body)))
+        return self.fault()
 
     def tokens(self, unit: str) -> int:
         usage = self._reading.usage()
         return sum(item.counts.get(f"{unit}_tokens", 0) for item in usage.items) if usage else 0
 
     def whole(self, status: int, body: bytes) -> bytes:
-        answer = mapping(load(body))
-        if status >= 400 or answer.get("error"):
-            return error_body(self.shape, max(status, 400), *_error(answer))
-        self._fold(answer)
+        """Write an error, or else the answer that `read_whole` has taken."""
+        if status >= 300:
+            return error_body(self.shape, status, *_error(mapping(load(body))))
         return compact(self.document()).encode()
 
     def event(self, data: bytes) -> bytes:
@@ -71,7 +87,13 @@ class Writer:
 
     def end(self) -> bytes:
         has_ended, self._has_ended = self._has_ended, True
-        return b"" if has_ended else self._start() + self.on_end()
+        if has_ended:
+            return b""
+        if fault := self.fault():
+            return error_event(
+                self.shape, self.framer, 502, "upstream_error", f"The answer {fault}."
+            )
+        return self._start() + self.on_end()
 
     def _start(self) -> bytes:
         has_started, self._has_started = self._has_started, True
@@ -82,6 +104,7 @@ class Writer:
         self._reading.fold(answer)
         self.model = self._reading.model
         choice = next(iter(mappings(answer.get("choices"))), {})
+        self._has_choice |= bool(choice)
         self.finish = text(choice.get("finish_reason")) or self.finish
         message = mapping(choice.get("delta") or choice.get("message"))
         for place, given in enumerate(mappings(message.get("tool_calls"))):
