@@ -11,7 +11,7 @@ from bench.gateways import Gateway
 from bench.load import callers, send, small_request
 
 CONNECTIONS = 32
-REQUESTS = 10_000
+REQUESTS = 5000
 SHORT_STREAM, LONG_STREAM = 10, 410
 STREAMS = 64
 
@@ -41,7 +41,8 @@ Start = Callable[[str], AbstractContextManager[Gateway]]
 
 _CROWDED = partial(gateways.meterhouse, keys=10_000, users=100_000)
 WORKLOADS: dict[str, tuple[Measure, Start, Start]] = {
-    "request": (request_us, gateways.floor, gateways.meterhouse),
+    "request": (request_us, gateways.floor, partial(gateways.meterhouse, keys=0)),
+    "governed": (request_us, gateways.floor, gateways.meterhouse),
     "chunk": (chunk_us, gateways.floor, gateways.meterhouse),
     "crowd": (request_us, gateways.meterhouse, _CROWDED),
 }

@@ -27,8 +27,10 @@ admin_token = "b"
 upstreams.openai = {{ base_url = "{upstream}/v1", api_key = "sk-stored-0123456789" }}
 upstreams.anthropic.base_url = "{upstream}"
 upstreams.gemini.base_url = "{upstream}"
-budgets = [{{ name = "each", per = "user", usd = 100000, window = "total" }}]
-limits = [{{ name = "each", per = "key", rpm = 10000000, tpm = 10000000000 }}]
+"""
+_POLICY = """
+budgets = [{ name = "each", per = "user", usd = 100000, window = "total" }]
+limits = [{ name = "each", per = "key", rpm = 10000000, tpm = 10000000000 }]
 """
 
 
@@ -110,12 +112,14 @@ def floor(upstream: str) -> Iterator[Gateway]:
 
 @contextlib.contextmanager
 def meterhouse(upstream: str, keys: int = 10, users: int = 10) -> Iterator[Gateway]:
-    """As in production: keys, a stored credential, a hard budget and a rate limit."""
+    """With keys, it has a hard budget and a rate limit too, as in production."""
     port, program = _free_port(), Path(sys.executable).with_name("meterhouse")
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "meterhouse.toml")
         lines = "".join(f'keys.k{n}.secret = "{secret(n)}"\n' for n in range(keys))
-        config.write_text(lines + _CONFIG.format(port=port, upstream=upstream))
+        config.write_text(
+            lines + (_POLICY if keys else "") + _CONFIG.format(port=port, upstream=upstream)
+        )
         for is_seeded in (False, True):
             with _running(port, program, "serve", "--config", config) as process:
                 gateway = Meterhouse("meterhouse", port, process, keys, users)

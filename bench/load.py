@@ -35,7 +35,8 @@ def secret(number: int) -> str:
 
 def callers(keys: int, users: int) -> Iterator[dict[str, str]]:
     while True:
-        key, user = secret(_chance.randrange(keys)), f"user-{_chance.randrange(users)}"
+        key = secret(_chance.randrange(keys)) if keys else "sk-0123456789abcdef0123456789abcdef"
+        user = f"user-{_chance.randrange(users)}"
         yield {"Authorization": f"Bearer {key}", "x-meterhouse-user": user}
 
 

@@ -133,6 +133,7 @@ class Context:
     session: int | None = None
     """What the health table knows its session by, if that is kept on one target."""
     # Set by `admit`.
+    reach: tuple[Target, Reach] | None = None
     lease: Lease | None = None
     flags: tuple[str, ...] = ()
     screened: Mapping[SafetyRule, bool] = MappingProxyType({})

@@ -51,7 +51,8 @@ def build_record(ctx: Context, bills: list[Bill], interrupted: bool = False) -> 
     if len(bills) > 1:
         record.attempts.sort(key=lambda attempt: attempt.start_ms)
     _total(record, [bill.price for bill in bills])
-    _charges(record, ctx.calls, bills)
+    if ctx.services.policy.budgets.all:
+        _charges(record, ctx.calls, bills)
     return record
 
 

@@ -53,6 +53,9 @@ def scrutinize(ctx: Context) -> None:
 
 
 def reach_of(ctx: Context, target: Target) -> Reach:
+    """It is kept once the prompt is counted, since limits and budgets both ask."""
+    if ctx.reach and ctx.reach[0] is target:
+        return ctx.reach[1]
     is_media = ctx.endpoint.billing is Billing.UNKNOWN
     is_openai = target.upstream.api == "azure" or target.upstream.account.provider == "openai"
     try:
@@ -64,6 +67,7 @@ def reach_of(ctx: Context, target: Target) -> Reach:
     if ctx.endpoint.template.endswith("/compact"):  # which takes no cap
         return Reach(open_ended=True)
     reach.open_ended |= is_media or ctx.counted.open_ended
+    ctx.reach = None if ctx.counting else (target, reach)
     return reach
 
 
