@@ -2,12 +2,13 @@ import json
 
 import jsonschema
 import pytest
+from transformers import AutoTokenizer
 
 from localmodel.answer import Answer, Call, End
 from localmodel.prompt import Prompter
 from localmodel.request import parse
 from localmodel.vocabulary import Vocabulary
-from tests.localmodel.worker import content, formatted, question, reason
+from tests.localmodel.worker import MODEL, content, formatted, question, reason
 
 CITY = {"type": "object", "properties": {"city": {"enum": ["Paris", "Rome"]}}, "required": ["city"]}
 WEATHER = {"type": "function", "function": {"name": "weather", "parameters": CITY}}
@@ -57,9 +58,26 @@ def test_tools_and_their_history_reach_a_template_that_ignores_them(tokenizer):
         assert part in prompt
 
 
-@pytest.fixture(scope="module")
-def dictate(tokenizer):
+def test_a_template_that_knows_tools_is_given_them():
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    tokenizer.chat_template = (
+        "{{ tools[0].function.name }}<tool_call>"
+        "{{ messages[0].tool_calls[0].function.arguments.city }} {{ messages[1].role }}"
+    )
+    call = {"function": {"name": "weather", "arguments": '{"city":"Paris"}'}}
+    messages = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "Hail"}]
+    request = parse(json.dumps({"messages": messages, "tools": [CLOCK]}).encode())
+    prompt = tokenizer.decode(Prompter(tokenizer, 1000).tokens(request))
+    assert prompt == "clock<tool_call>Paris tool"
+
+
+@pytest.fixture(
+    scope="module", params=[[], ["<tool_call>", "</tool_call>"]], ids=["spelt", "whole"]
+)
+def dictate(request):
     """Feeds an answer a script, since so small a model seldom calls a tool unless it must."""
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    tokenizer.add_tokens(request.param)
     vocabulary = Vocabulary(tokenizer, len(tokenizer), None)
 
     def dictate(script, **fields):
