@@ -58,7 +58,7 @@ class Answer:
         self._format = None if schema is None else Grammar.for_schema(vocabulary, schema)
         self._call = Grammar.for_call(vocabulary, functions) if functions else None
         self._several = request.may_call_several
-        self._stops = request.stops
+        self._stops = request.stops if schema is None else []  # or `stop` could end broken JSON
         watch_for_calls = functions and schema is None
         self._scanner = Scanner([*self._stops, CALL_START] if watch_for_calls else self._stops)
         self._cap = min(request.max_completion_tokens or request.max_tokens or room, room)

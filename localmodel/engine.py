@@ -15,6 +15,8 @@ from localmodel.decoder import Decoder, Sequence, Span
 from localmodel.errors import Refusal
 from localmodel.sampling import Sampler
 
+MOST_FAILURES = 10  # in a row, after which the process ends, to be started afresh
+
 
 @dataclass(eq=False)
 class Job:
@@ -31,6 +33,7 @@ class Engine:
         self._max_batch = max_batch
         self._jobs: list[Job] = []  # oldest first
         self._arrival = asyncio.Event()
+        self._failures = 0
 
     def submit(self, job: Job) -> None:
         """Runs the job until it ends, or until someone sets its `over`."""
@@ -44,6 +47,8 @@ class Engine:
             if batch := self._next_batch():
                 for job, event in await loop.run_in_executor(thread, self._step, batch):
                     job.events.put_nowait(event)
+                if self._failures >= MOST_FAILURES:
+                    sys.exit("The local model fails at every step, so its device may be lost.")
             else:
                 self._arrival.clear()
                 await self._arrival.wait()
@@ -72,8 +77,10 @@ class Engine:
             logits = self._decoder.step(list(batch.values()))
         except Exception as error:
             if len(batch) == 1:
+                self._failures += 1
                 return [(job, _fail(job, error)) for job in batch]
         else:
+            self._failures = 0
             rows = zip(batch, logits, strict=True)
             return [(job, event) for job, row in rows for event in _advance(job, row)]
         # One of them may be to blame, for running out of memory say. The others go on.

@@ -35,7 +35,7 @@ class Grammar:
         for function in functions:
             opening = json.dumps(f'{{"name": "{function.name}", "arguments": ', ensure_ascii=False)
             schema = {**(function.parameters or {"properties": {}}), "type": "object"}
-            choices.append(f'{opening} {_rule(schema)} "}}"')
+            choices.append(f'{opening} {_rule(schema, not function.strict)} "}}"')
         return cls(vocabulary, 'start: "\\n"? call\ncall: ' + "\n | ".join(choices))
 
     @property
@@ -62,10 +62,11 @@ class Grammar:
             )
 
 
-def _rule(schema: dict[str, Any]) -> str:
+def _rule(schema: dict[str, Any], lenient: bool = False) -> str:
+    """`lenient` ignores the keywords and formats that can't be enforced."""
     if not _combines_objects(schema):
         schema = _closed(schema)
-    return "%json " + json.dumps({**schema, "x-guidance": OPTIONS})
+    return "%json " + json.dumps({**schema, "x-guidance": OPTIONS | {"lenient": lenient}})
 
 
 def _combines_objects(node: Any) -> bool:

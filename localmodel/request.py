@@ -43,6 +43,7 @@ class Function(Struct, omit_defaults=True):
     name: Annotated[str, Meta(pattern=r"^[\w.:-]{1,128}\Z")]
     description: str | None = None
     parameters: dict[str, Any] | None = None
+    strict: bool | None = None
 
 
 class Tool(Struct):

@@ -87,6 +87,17 @@ def proxy(_proxy, provider):
     assert [line for line in lines if not any(alert in line for alert in expected)] == []
 
 
+@pytest.fixture(scope="module")
+def configured(request, _provider, tmp_path_factory):
+    """One running proxy for a module, with that module's CONFIG."""
+    proxy = Proxy(tmp_path_factory.mktemp("proxy"), _provider.url, request.module.CONFIG)
+    try:
+        yield proxy.start()
+    finally:
+        proxy.kill()
+    assert "ERROR" not in proxy.log
+
+
 @pytest.fixture
 def new_proxy(provider, tmp_path):
     """Makes proxies that are not started yet, each in a folder of its own."""

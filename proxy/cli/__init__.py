@@ -1,5 +1,6 @@
 """The command line, one file a command. Heavy modules are imported only by those that need them."""
 
+import io
 import logging
 import os
 import sys
@@ -25,6 +26,8 @@ for group in (keys, budgets, alerts, store):
 
 def main() -> None:
     _set_up_logging()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # which may be unable to write a caller's text
+        sys.stdout.reconfigure(errors="replace")
     try:
         app(prog_name="meterhouse")
     except BrokenPipeError:

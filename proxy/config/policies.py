@@ -4,6 +4,7 @@ import base64
 import binascii
 import difflib
 import re
+import unicodedata
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from fnmatch import fnmatchcase
@@ -47,6 +48,7 @@ def listed(value: Any) -> Any:
 
 
 def _name(name: str) -> str:
+    name = unicodedata.normalize("NFC", name)
     if not re.fullmatch(r"\w[\w.@:+ -]{0,63}", name) or name.startswith("fp_"):
         raise ValueError("must be up to 64 letters, digits and _ . @ : + -, and not start with fp_")
     return name

@@ -3,23 +3,26 @@
 import re
 
 from proxy.dialects.body import Body
+from proxy.dialects.facts import Ask
 from proxy.dialects.loose import load, mapping, name, text
 
 _OPENAI_FIELDS = {"user", "safety_identifier", "session_id", "conversation", "prompt_cache_key"}
 _CLAUDE_CODE_ID = re.compile(r"user_(\w+?)_account_[\w-]*?_session_([\w-]+)")
 
 
-def openai_caller(body: Body) -> tuple[str, str]:
-    if _OPENAI_FIELDS.isdisjoint(body.fields):
-        return "", ""
-    conversation = body.get("conversation")
-    session = (
-        body.get("session_id")
-        or mapping(conversation).get("id")
-        or conversation
-        or body.get("prompt_cache_key")
-    )
-    return name(body.get("safety_identifier") or body.get("user")), name(session)
+def openai_ask(body: Body) -> Ask:
+    """What Chat Completions and Responses have in common."""
+    ask = Ask(model=name(body.get("model")), stream=body.get("stream") is True)
+    if not _OPENAI_FIELDS.isdisjoint(body.fields):
+        conversation = body.get("conversation")
+        ask.user = name(body.get("safety_identifier") or body.get("user"))
+        ask.session = name(
+            body.get("session_id")
+            or mapping(conversation).get("id")
+            or conversation
+            or body.get("prompt_cache_key")
+        )
+    return ask
 
 
 def anthropic_caller(body: Body) -> tuple[str, str]:

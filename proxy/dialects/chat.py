@@ -4,26 +4,16 @@ from typing import Any
 
 from analytics.record import Item
 from proxy.dialects.body import Body
-from proxy.dialects.callers import openai_caller
+from proxy.dialects.callers import openai_ask
 from proxy.dialects.chat_prompt import prompt
 from proxy.dialects.dialect import Dialect
-from proxy.dialects.facts import Ask, Usage
+from proxy.dialects.facts import Usage
 from proxy.dialects.loose import Fields, mapping, mappings, name
 from proxy.dialects.openai_usage import has_counts, stated_usd, usage_item
 from proxy.dialects.reach import chat_reach
 from proxy.dialects.reading import Event, Reading, service_tier
 
 _OUTPUT_FIELDS = ("content", "reasoning_content", "reasoning", "refusal")
-
-
-def ask(body: Body) -> Ask:
-    user, session = openai_caller(body)
-    return Ask(
-        model=name(body.get("model")),
-        stream=body.get("stream") is True,
-        user=user,
-        session=session,
-    )
 
 
 def include_usage(body: Body) -> bytes | None:
@@ -107,4 +97,4 @@ class ChatReading(Reading):
         return items if items and adds_up else [total]
 
 
-CHAT = Dialect("chat", ask, prompt, chat_reach, ChatReading, "openai")
+CHAT = Dialect("chat", openai_ask, prompt, chat_reach, ChatReading, "openai")

@@ -4,7 +4,7 @@ from typing import Any
 
 from analytics.record import Item
 from proxy.dialects.body import Body
-from proxy.dialects.callers import openai_caller
+from proxy.dialects.callers import openai_ask
 from proxy.dialects.dialect import Dialect
 from proxy.dialects.facts import Ask, Usage, item
 from proxy.dialects.loose import Fields, count, mapping, mappings, name, text
@@ -32,15 +32,9 @@ _REPLY_TOKENS = 3
 
 
 def ask(body: Body) -> Ask:
-    user, session = openai_caller(body)
-    return Ask(
-        model=name(body.get("model")),
-        stream=body.get("stream") is True,
-        user=user,
-        session=session,
-        background=body.get("background") is True,
-        stored=body.get("store") is not False,
-    )
+    asked = openai_ask(body)
+    asked.background, asked.stored = body.get("background") is True, body.get("store") is not False
+    return asked
 
 
 def _input_item(value: Any) -> Spelled:

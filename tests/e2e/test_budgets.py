@@ -14,7 +14,7 @@ from google.genai import errors
 
 from tests.harness import answers
 from tests.harness.answers import CHAT, DIALECTS, MESSAGES, RESPONSES, cap_of
-from tests.harness.process import Proxy, eventually
+from tests.harness.process import eventually
 from tests.harness.provider import BREAK, Reply, usual_reply
 
 # A call of 20 tokens in and 1,000 out costs $0.10002, and holds about $0.001 for its input.
@@ -60,18 +60,10 @@ def obedient(seen, wait_s=0.02):
     return reply
 
 
-@pytest.fixture(scope="module")
-def _budgeted(_provider, tmp_path_factory):
-    proxy = Proxy(tmp_path_factory.mktemp("budgets"), _provider.url, CONFIG)
-    yield proxy.start()
-    proxy.kill()
-    assert "ERROR" not in proxy.log
-
-
 @pytest.fixture
-def proxy(_budgeted, provider):
+def proxy(configured, provider):
     provider.answer = obedient
-    return _budgeted
+    return configured
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 
 from tests.harness import answers
 from tests.harness.answers import CHAT, GEMINI
-from tests.harness.process import Proxy, eventually
+from tests.harness.process import eventually
 from tests.harness.provider import Reply
 
 PATH, BODY = CHAT.request()
@@ -47,17 +47,9 @@ concurrent = 2
 """
 
 
-@pytest.fixture(scope="module")
-def _keyed(_provider, tmp_path_factory):
-    proxy = Proxy(tmp_path_factory.mktemp("keys"), _provider.url, CONFIG)
-    yield proxy.start()
-    proxy.kill()
-    assert "ERROR" not in proxy.log
-
-
 @pytest.fixture
-def proxy(_keyed, provider):
-    return _keyed
+def proxy(configured, provider):
+    return configured
 
 
 def bearer(secret, **more):

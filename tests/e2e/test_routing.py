@@ -12,7 +12,7 @@ import pytest
 
 from tests.harness import answers
 from tests.harness.answers import CHAT, MESSAGES, RESPONSES
-from tests.harness.process import Proxy, eventually, free_port
+from tests.harness.process import eventually, free_port
 from tests.harness.provider import BREAK, Reply, usual_reply
 
 CONFIG = f"""
@@ -78,17 +78,9 @@ action = "block"
 OVERLOADED = {"error": {"type": "overloaded_error", "message": "Later."}}
 
 
-@pytest.fixture(scope="module")
-def _routed(_provider, tmp_path_factory):
-    proxy = Proxy(tmp_path_factory.mktemp("routes"), _provider.url, CONFIG)
-    yield proxy.start()
-    proxy.kill()
-    assert "ERROR" not in proxy.log
-
-
 @pytest.fixture
-def proxy(_routed, provider):
-    return _routed
+def proxy(configured, provider):
+    return configured
 
 
 @pytest.fixture

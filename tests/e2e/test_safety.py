@@ -5,7 +5,6 @@ import json
 import pytest
 
 from tests.harness.answers import CHAT
-from tests.harness.process import Proxy
 from tests.harness.provider import usual_reply
 
 CARD = "4242 4242 4242 4242"
@@ -24,17 +23,9 @@ patterns = ['(?i)falcon', '(a+)+$']
 """
 
 
-@pytest.fixture(scope="module")
-def _guarded(_provider, tmp_path_factory):
-    proxy = Proxy(tmp_path_factory.mktemp("safety"), _provider.url, CONFIG)
-    yield proxy.start()
-    proxy.kill()
-    assert "4242" not in proxy.log.partition("report")[2]
-
-
 @pytest.fixture
-def proxy(_guarded, provider):
-    return _guarded
+def proxy(configured, provider):
+    return configured
 
 
 STRICT, WATCHED = ({"x-meterhouse-user": user} for user in ("strict", "watched"))
@@ -46,7 +37,7 @@ STRICT, WATCHED = ({"x-meterhouse-user": user} for user in ("strict", "watched")
 def test_a_prompt_is_blocked(proxy, provider, dialect, secret):
     answer, record = proxy.call(*dialect.request(text=f"Use\n{secret}, please."), STRICT)
     assert (answer.error, record["flags"], provider.seen) == ((400, "blocked"), ["strict"], [])
-    assert secret not in answer.body.decode() + json.dumps(record)
+    assert secret not in answer.body.decode() + json.dumps(record) + proxy.log
 
 
 @pytest.mark.parametrize("text", ["4242 4242 4242 4241", "0.4242424242424242", "a task-force"])

@@ -43,3 +43,10 @@ def test_json_object_gives_an_object(worker):
     text = 'Repeat this exactly: {"name": "Ann"}'
     answer = worker.chat(question(text, response_format={"type": "json_object"}, max_tokens=60))
     assert isinstance(json.loads(content(answer)), dict)
+
+
+def test_a_stop_sequence_does_not_cut_json_short(worker):
+    body = question(
+        "Yes?", response_format=formatted(record(a={"const": 1})), stop=[":"], max_tokens=20
+    )
+    assert json.loads(content(worker.chat(body))) == {"a": 1}

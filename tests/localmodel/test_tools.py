@@ -110,3 +110,19 @@ def dictate(request):
 )
 def test_the_model_chooses_whether_to_call(dictate, script, fields, expected):
     assert dictate(script, **fields) == expected
+
+
+def test_only_a_strict_tool_is_refused_for_a_keyword_that_cannot_be_enforced(worker):
+    parameters = {
+        "properties": {
+            "ids": {"type": "array", "uniqueItems": True},
+            "at": {"type": "string", "format": "path"},
+        }
+    }
+    for strict, status in ((False, 200), (True, 400)):
+        tool = {
+            "type": "function",
+            "function": {"name": "f", "parameters": parameters, "strict": strict},
+        }
+        answer = worker.chat(question("Hi", tools=[tool], max_tokens=1), status=status)
+        assert ("error" in answer) == strict
