@@ -14,7 +14,7 @@ log = logging.getLogger("meterhouse")
 
 BATCH_RECORDS = 5000
 _TICK_S = 1.0
-_EAGER_RECORDS = 2000
+_EAGER_RECORDS = 3500
 _EXPIRY_INTERVAL_S = 3600
 
 

@@ -1,7 +1,7 @@
 """Runs each workload on each gateway in turn, round after round, and prints the medians."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from statistics import median
@@ -11,32 +11,42 @@ from bench.gateways import Gateway
 from bench.load import callers, send, small_request
 
 CONNECTIONS = 32
-REQUESTS = 5000
-SHORT_STREAM, LONG_STREAM = 10, 410
-STREAMS = 64
+TURNS = 5
+"""The gateways take turns within a round too, since a shared machine's speed drifts in seconds."""
+REQUESTS_A_TURN = 1000
+SHORT_STREAM, LONG_STREAM = 10, 160
 
 
-def _cpu_s(gateway: Gateway, bodies: list[bytes], chunks: int | None = None) -> float:
-    before = gateway.cpu_s()
+def _load(gateway: Gateway, count: int, chunks: int | None = None) -> None:
+    bodies = [small_request(stream=bool(chunks)) for _ in range(count)]
     requests = zip(bodies, callers(gateway.keys, gateway.users), strict=False)
     send(gateway.port, requests, CONNECTIONS, chunks)
-    gateway.finish()
-    return gateway.cpu_s() - before
 
 
-def request_us(gateway: Gateway) -> float:
-    return _cpu_s(gateway, [small_request() for _ in range(REQUESTS)]) / REQUESTS * 1e6
+def request_us(pair: Sequence[Gateway]) -> list[float]:
+    before = [gateway.cpu_s() for gateway in pair]
+    for _ in range(TURNS):
+        for gateway in pair:
+            _load(gateway, REQUESTS_A_TURN)
+    for gateway in pair:
+        gateway.finish()
+    used = (gateway.cpu_s() - start for gateway, start in zip(pair, before, strict=True))
+    return [cpu_s / (TURNS * REQUESTS_A_TURN) * 1e6 for cpu_s in used]
 
 
-def chunk_us(gateway: Gateway) -> float:
-    short, long = (
-        _cpu_s(gateway, [small_request(stream=True) for _ in range(STREAMS)], chunks)
-        for chunks in (SHORT_STREAM, LONG_STREAM)
-    )
-    return (long - short) / (STREAMS * (LONG_STREAM - SHORT_STREAM)) * 1e6
+def chunk_us(pair: Sequence[Gateway]) -> list[float]:
+    further = [0.0] * len(pair)
+    for _ in range(TURNS):
+        for chunks, sign in ((SHORT_STREAM, -1), (LONG_STREAM, 1)):
+            for place, gateway in enumerate(pair):
+                before = gateway.cpu_s()
+                _load(gateway, CONNECTIONS, chunks)
+                gateway.finish()
+                further[place] += sign * (gateway.cpu_s() - before)
+    return [cpu_s / (TURNS * CONNECTIONS * (LONG_STREAM - SHORT_STREAM)) * 1e6 for cpu_s in further]
 
 
-Measure = Callable[[Gateway], float]
+Measure = Callable[[Sequence[Gateway]], list[float]]
 Start = Callable[[str], AbstractContextManager[Gateway]]
 
 _CROWDED = partial(gateways.meterhouse, keys=10_000, users=100_000)
@@ -53,8 +63,9 @@ def _compare(name: str, upstream: str, rounds: int) -> str:
     measure, start_base, start_other = WORKLOADS[name]
     with start_base(upstream) as base, start_other(upstream) as other:
         for gateway in (base, other):
-            _cpu_s(gateway, [small_request() for _ in range(2000)])
-        pairs = [(measure(base), measure(other)) for _ in range(rounds)]
+            _load(gateway, 2000)
+            gateway.finish()
+        pairs = [measure((base, other)) for _ in range(rounds)]
         memory = other.memory_mib()
     bases, others = zip(*pairs, strict=True)
     ratios = [second / first for first, second in pairs]
@@ -66,7 +77,7 @@ def _compare(name: str, upstream: str, rounds: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", choices=WORKLOADS, action="append")
     arguments = parser.parse_args()
     print("Workload  Base, us  Ours, us    MiB  Ratio")
