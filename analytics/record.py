@@ -27,10 +27,12 @@ class Attempt(Struct, gc=False, kw_only=True):
     """One call to an upstream, with all that is needed to price it again."""
 
     upstream: str
+    requested_model: str = ""
     model: str
     status: int
     error: str
     start_ms: float = 0.0
+    connect_ms: float | None = None
     duration_ms: float
     input_tokens: int = 0
     cache_read_tokens: int = 0

@@ -57,8 +57,8 @@ CREATE TABLE IF NOT EXISTS requests (
     first_token_ms Nullable(Float64),
     stages Array(Tuple(name String, start_ms Float64, duration_ms Float64)),
     attempts Array(Tuple(
-        upstream String, model String, status UInt16, error String,
-        start_ms Float64, duration_ms Float64,
+        upstream String, requested_model String, model String, status UInt16, error String,
+        start_ms Float64, connect_ms Nullable(Float64), duration_ms Float64,
         input_tokens UInt64, cache_read_tokens UInt64, cache_write_tokens UInt64,
         output_tokens UInt64, reasoning_tokens UInt64, usage_source String,
         cost_usd Nullable(Decimal(38, 9)), list_cost_usd Nullable(Decimal(38, 9)),

@@ -20,6 +20,8 @@ from proxy.pipeline.traffic import Traffic
 from proxy.policy.applying import apply_policy, catch_up_all
 from proxy.problem import Problem
 from proxy.services import Services, disconnect
+from proxy.telemetry.gauges import Series, read_gauges
+from proxy.telemetry.telemetry import Telemetry
 from proxy.upstreams.health import Health
 from proxy.upstreams.local import LocalModel
 from proxy.upstreams.routes import Routes
@@ -29,6 +31,7 @@ log = logging.getLogger("meterhouse")
 
 NEEDS_RESTART = ("listen", "data_dir", "clickhouse", "price_list", "local")
 _TICK_S = 1
+_GAUGES_S = 10
 _SWEEP_S = 60
 
 
@@ -49,6 +52,7 @@ class Runtime:
         self.traffic = Traffic()
         self.price_list = PriceList()
         self.health = Health(books.alerts)
+        self.telemetry = Telemetry()
         self._counter = Counter()
         self._secret = sha256(books.folder.secret("secret").encode()).digest()
         self._retired: list[Services] = []
@@ -69,6 +73,7 @@ class Runtime:
             upstreams,
             routes,
             self.health,
+            self.telemetry,
             policy,
         )
 
@@ -86,6 +91,22 @@ class Runtime:
         log.info("The configuration is reloaded.")
         if changed := [name for name in kept if getattr(settings, name) != kept[name]]:
             log.warning("A change to %s needs a restart.", " or ".join(changed))
+
+    def read_gauges(self) -> None:
+        refusals: dict[tuple[str, ...], float] = {
+            (code,): count for code, count in self.traffic.turned_away.items()
+        }
+        self.telemetry.metrics.gauges = [
+            *read_gauges(self.books, self.health, list(self.services.upstreams)),
+            Series("in_flight", "Requests now open.", (), {(): len(self.traffic)}),
+            Series("turned_away", "Refusals that have no record.", ("code",), refusals, True),
+        ]
+
+    async def keep_gauges_current(self) -> None:
+        """For the OTLP exporter, whose thread must not read the state itself."""
+        while self.telemetry.metrics.is_exported:
+            self.read_gauges()
+            await asyncio.sleep(_GAUGES_S)
 
     async def deliver_alerts(self) -> None:
         """Each receiver has a task of its own, so that a dead one holds up no other."""
@@ -132,5 +153,7 @@ class Runtime:
                     self.books.treasury.mark_caught_up(budget)
 
     async def close(self) -> None:
+        self.read_gauges()
+        await self.telemetry.close()
         for services in (self.services, *self._retired):
             await disconnect(services.upstreams.values())

@@ -14,7 +14,7 @@ from typing import Any
 from aiohttp import web
 
 from analytics.errors import NewerSchemaError, StoreError
-from proxy.admin.http import PREFIX, Admin
+from proxy.admin.http import Admin, is_admin
 from proxy.books import Books, open_books
 from proxy.config.settings import Settings
 from proxy.ledger.folder import DataFolder, FolderBusy, ServerNote
@@ -100,7 +100,7 @@ async def _run(
     books.folder.announce(note)
 
     def dispatch(request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
-        if request.raw_path.startswith(PREFIX):
+        if is_admin(request.raw_path):
             return admin.handle(request)
         return handle(request, runtime.services, traffic)
 
@@ -109,6 +109,7 @@ async def _run(
         loop.add_signal_handler(number, stops.put_nowait, number)
     chores = [traffic.watch(), books.database.maintain(), books.shipper.run(), reloading]
     chores += [runtime.keep_time(), runtime.deliver_alerts(), runtime.finish_catching_up()]
+    chores.append(runtime.keep_gauges_current())
     if (price_list := runtime.services.settings.price_list).refresh:
         chores.append(runtime.price_list.keep_fresh(price_list))
     if runtime.local:

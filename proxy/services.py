@@ -8,6 +8,7 @@ from proxy.config.settings import Settings
 from proxy.metering.counting import Counter
 from proxy.metering.pricing import Pricer
 from proxy.policy.applying import Policy
+from proxy.telemetry.telemetry import Telemetry
 from proxy.upstreams.health import Health
 from proxy.upstreams.routes import Routes
 from proxy.upstreams.upstream import Upstream
@@ -24,6 +25,7 @@ class Services:
     upstreams: dict[str, Upstream]
     routes: Routes
     health: Health
+    telemetry: Telemetry
     policy: Policy
 
 

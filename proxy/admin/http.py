@@ -1,5 +1,6 @@
-"""Serves the admin routes: the two open probes, and the API behind a token."""
+"""Serves the admin routes: the two open probes, and the API and the metrics behind a token."""
 
+import asyncio
 import hmac
 from collections.abc import Sequence
 from functools import cached_property
@@ -13,11 +14,17 @@ from proxy.config.policies import Scope
 from proxy.dialects.errors import error_body
 from proxy.failures import Failure
 from proxy.runtime import Runtime
+from proxy.telemetry.metrics import CONTENT_TYPE
 
 PREFIX = "/meterhouse/"
 API_PREFIX = PREFIX + "api/"
+METRICS_PATH = "/metrics"
 _MAX_BODY_BYTES = 65536
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+
+
+def is_admin(target: str) -> bool:
+    return target.startswith(PREFIX) or target.partition("?")[0] == METRICS_PATH
 
 
 class Admin:
@@ -43,6 +50,8 @@ class Admin:
                 return _json({"status": "ok"})
             if path == PREFIX + "ready":
                 return self._ready()
+            if path == METRICS_PATH:
+                return await self._metrics(request)
             if not path.startswith(API_PREFIX):
                 raise Failure("not_found", "there is no such route")
             scopes, route = self._scopes(request), path.removeprefix(API_PREFIX)
@@ -66,6 +75,13 @@ class Admin:
                 return scopes
         message = "send Authorization: Bearer with the admin token, or with one from [tokens]"
         raise Failure("invalid_key", message, {"WWW-Authenticate": "Bearer"})
+
+    async def _metrics(self, request: web.BaseRequest) -> web.Response:
+        if "metrics" not in self._scopes(request):
+            raise Failure("not_allowed", "this needs a token with the scope metrics")
+        self._runtime.read_gauges()
+        text = await asyncio.to_thread(self._runtime.telemetry.metrics.prometheus_text)
+        return web.Response(body=text, headers=_HEADERS | {"Content-Type": CONTENT_TYPE})
 
     def _ready(self) -> web.Response:
         """Anyone may ask, so the body has states and no error texts."""

@@ -24,7 +24,9 @@ async def deliver(alerts: Alerts, receiver: Receiver) -> None:
         try:
             delivery = alerts.outbox.next_for(receiver.id)
             if delivery and delivery.due <= time.time():
-                await alerts.outbox.update(await _try(receiver, delivery))
+                delivery = await _try(receiver, delivery)
+                alerts.tries["failed" if delivery.error else "delivered"] += 1
+                await alerts.outbox.update(delivery)
                 continue
         except LedgerError:
             await asyncio.sleep(_BASE_S)

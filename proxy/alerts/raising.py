@@ -4,7 +4,7 @@ import asyncio
 import logging
 import secrets
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from typing import Any
 
@@ -33,6 +33,7 @@ class Alerts:
         self.receivers: list[Receiver] = []
         self.news: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
         """By receiver, set when a delivery for it is committed."""
+        self.tries = Counter(delivered=0, failed=0)
         self._once = outbox.once_keys()
 
     def send(self, kind: str, data: dict[str, Any]) -> None:

@@ -34,6 +34,7 @@ async def attempt(ctx: Context, target: Target, has_next: bool, has_another_try:
     dialect = CHAT if target.upstream.translates(ctx.endpoint) else ctx.endpoint.dialect
     call = Call(target, dialect.reading(), ctx.services.health.of(target))
     outgoing = await _open(ctx, call, has_next)
+    call.started = monotonic()
     call.health.in_flight += 1
     patience_s = _first_token_timeout_s(ctx) if has_another_try and ctx.ask.stream else None
     try:
@@ -69,7 +70,6 @@ async def _open(ctx: Context, call: Call, has_next: bool) -> Outgoing:
             await pace(ctx, call, may_wait=not has_next)
         await hold(ctx, call)
         outgoing = prepare(ctx, call)
-        call.started = monotonic()
         ctx.calls.append(call)
         write_opening(ctx)
         await books.database.committed()

@@ -21,9 +21,11 @@ def bill(ctx: Context, call: Call, sent: bool) -> Bill:
     attempt = Attempt(
         upstream=account.name,
         model=reading.model or account.deployments.get(asked, asked),
+        requested_model=asked,
         status=call.status,
         error=call.error or reading.error,
         start_ms=milliseconds(call.started - ctx.started),
+        connect_ms=milliseconds(call.connected - call.started) if call.connected else None,
         duration_ms=milliseconds((call.ended or monotonic()) - call.started),
         usage_source=source,
         provider=account.provider,

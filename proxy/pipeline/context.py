@@ -33,6 +33,7 @@ from proxy.policy.limits import Lease
 from proxy.policy.matching import Facts, facts_of
 from proxy.policy.safety import SafetyRule, StreamScanner
 from proxy.services import Services
+from proxy.telemetry.tracing import TraceIds
 from proxy.upstreams.addressing import Address
 from proxy.upstreams.exchange import Exchange
 from proxy.upstreams.health import TargetHealth
@@ -175,14 +176,14 @@ class Context:
         self._depth = 0
         self._abort: Failure | None = None
 
-        now, chance = time.time(), _chance.randbytes(33).hex()
+        now, chance = time.time(), _chance.randbytes(32).hex()
         self.time = datetime.fromtimestamp(now, UTC)
         self.id = f"{int(now * 1e6):014x}{chance[:18]}"
-        self.span_id = chance[18:34]
         given = _TRACEPARENT.match(request.headers.get("traceparent", ""))
-        self.trace_id, self.parent_id, self.trace_flags = (
-            given.groups() if given else (chance[34:], "", "01")
-        )
+        trace, parent, flags = given.groups() if given else (chance[32:], "", "01")
+        self.trace = TraceIds(trace, parent, chance[18:32], flags)
+        if tracing := services.telemetry.tracing:
+            self.trace = tracing.sample(self.trace)
 
     @property
     def input_estimate(self) -> int:
@@ -212,6 +213,13 @@ class Context:
     def pause_clock(self) -> None:
         """For a wait of our own making, in which neither side is to blame for the silence."""
         self.heard = math.inf
+
+    def overhead_s(self, now: float) -> float | None:
+        """From the body's arrival to the first attempt, and from the start of settling to now."""
+        if not self.calls:
+            return None
+        first = min(call.started for call in self.calls)
+        return first - self._entered[2][1] + now - self._entered[-1][1]
 
     def abort(self, failure: Failure) -> None:
         """Raise `failure` at whatever the request is waiting for, if it is in a `with ctx:`."""

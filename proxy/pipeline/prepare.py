@@ -31,7 +31,8 @@ _HARMLESS_IN_QUERY = re.compile(
 def prepare(ctx: Context, call: Call) -> Outgoing:
     upstream, (addressed, path, query, _) = call.target.upstream, ctx.address
     headers = to_upstream(ctx.request.headers)
-    headers["traceparent"] = f"00-{ctx.trace_id}-{ctx.span_id}-{ctx.trace_flags}"
+    span = ctx.trace.span(len(ctx.calls) + 1)
+    headers["traceparent"] = f"00-{ctx.trace.trace}-{span}-{ctx.trace.flags}"
     if upstream is not addressed:
         remove_account(headers)
         query = "&".join(pair for pair in query.split("&") if _HARMLESS_IN_QUERY.match(pair))

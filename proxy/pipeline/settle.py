@@ -1,6 +1,8 @@
 """Ends a request as exactly one record, in one commit with its charges and their alerts."""
 
+import asyncio
 import contextlib
+from time import monotonic
 
 from proxy.ledger.database import LedgerError
 from proxy.pipeline.closing import close_call
@@ -31,3 +33,7 @@ async def settle(ctx: Context) -> None:
     # If the disk is full, the record waits in memory. The answer is paid for, so it is delivered.
     with contextlib.suppress(LedgerError):
         await books.database.committed()
+    telemetry = ctx.services.telemetry
+    telemetry.metrics.tallies.add(record, ctx.overhead_s(monotonic()))
+    if telemetry.tracing:  # after the answer's end, which goes out in this tick of the loop
+        asyncio.get_running_loop().call_soon(telemetry.tracing.add, record, ctx.trace)

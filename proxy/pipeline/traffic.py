@@ -34,10 +34,10 @@ class Traffic:
             raise Failure("overloaded", "Meterhouse has max_in_flight requests. Try again.")
         if services.books.database.unwritten > _MAX_UNWRITTEN:
             raise Failure("overloaded", "Meterhouse can't write its ledger. Check its disk.")
-        self._by_span[ctx.span_id] = self._by_connection[ctx.request.protocol] = ctx
+        self._by_span[ctx.trace.stem] = self._by_connection[ctx.request.protocol] = ctx
 
     def remove(self, ctx: Context) -> None:
-        del self._by_span[ctx.span_id], self._by_connection[ctx.request.protocol]
+        del self._by_span[ctx.trace.stem], self._by_connection[ctx.request.protocol]
         if ctx.calls and (answer := ctx.calls[-1].answer):
             answer.close()
 
@@ -46,7 +46,7 @@ class Traffic:
 
     def is_own_call(self, ctx: Context) -> bool:
         """Whether the request was sent by another request that this process is handling."""
-        return ctx.parent_id in self._by_span
+        return ctx.trace.parent[:-2] in self._by_span
 
     def connection_lost(self, connection: web.RequestHandler) -> None:
         if ctx := self._by_connection.get(connection):

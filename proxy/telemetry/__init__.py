@@ -1,0 +1,5 @@
+"""Spans and metrics, through the OpenTelemetry SDK but off the request's path.
+
+A request only adds to plain *tallies*, and queues its record if it is sampled. The SDK sees the
+tallies when it collects, and a thread builds spans from the record's clock readings.
+"""

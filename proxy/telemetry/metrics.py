@@ -1,0 +1,124 @@
+"""Hands the tallies and gauges to the SDK, for /metrics and for OTLP."""
+
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from opentelemetry.exporter.prometheus import PrometheusMetricReader
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics import export as sdk
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from prometheus_client import CollectorRegistry, generate_latest
+
+from analytics.money import NANOS_PER_USD
+from proxy.telemetry.exporters import exporter, resource
+from proxy.telemetry.gauges import Series
+from proxy.telemetry.tallies import TOKEN_KINDS, Spread, Tallies
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_SCOPE = InstrumentationScope("meterhouse")
+_CUMULATIVE = sdk.AggregationTemporality.CUMULATIVE
+_TARGET = ("upstream", "model")
+_UNKNOWN: Any = None
+"""A histogram's least and greatest values, which OTLP lets us leave out."""
+
+
+class Metrics(sdk.MetricProducer):
+    def __init__(self) -> None:
+        self.tallies = Tallies()
+        self.gauges: list[Series] = []
+        self._started = time.time_ns()
+        self._registry = CollectorRegistry()
+        scraped = PrometheusMetricReader(scope_info_enabled=False, registry=self._registry)
+        scraped._metric_producers = (self,)  # unlike the other readers, it has no argument for this
+        readers: list[sdk.MetricReader] = [scraped]
+        if otlp := exporter("metrics"):
+            readers.append(sdk.PeriodicExportingMetricReader(otlp, metric_producers=[self]))
+        self.is_exported = len(readers) > 1
+        self._provider = MeterProvider(readers, resource(), shutdown_on_exit=False)
+
+    def prometheus_text(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def close(self) -> None:
+        self._provider.shutdown()
+
+    def produce(self, timeout_millis: float = 0) -> list[sdk.ScopeMetrics]:
+        """It runs on other threads, so it copies each table in one step before reading it."""
+        tallies = self.tallies
+        metrics = [
+            self._numbers(series) for series in (*self._counts(), *self.gauges) if series.values
+        ]
+        for name, description, labels, spreads in (
+            ("request.duration", "From a request's start to its end.", _TARGET, tallies.duration),
+            (
+                "first_token",
+                "From a request's start to its first token.",
+                _TARGET,
+                tallies.first_token,
+            ),
+            ("overhead", "Time in the proxy itself.", (), {(): tallies.overhead}),
+        ):
+            if spreads:
+                metrics.append(self._histogram(name, description, labels, spreads.copy()))
+        return [sdk.ScopeMetrics(_SCOPE, metrics, "")]
+
+    def _counts(self) -> Iterator[Series]:
+        tallies, who = self.tallies, (*_TARGET, "team", "billing")
+        usage = tallies.usage.copy()
+        tokens = {
+            (*key, kind): sums[n]
+            for key, sums in usage.items()
+            for n, kind in enumerate(TOKEN_KINDS)
+        }
+        cost = {key: sums[-1] / NANOS_PER_USD for key, sums in usage.items()}
+        tables: list[tuple[str, str, tuple[str, ...], Mapping[Any, float]]] = [
+            (
+                "requests",
+                "Requests that have ended.",
+                (*_TARGET, "team", "outcome"),
+                tallies.requests,
+            ),
+            (
+                "tokens",
+                "Billed tokens. Input and output include the other kinds.",
+                (*who, "kind"),
+                tokens,
+            ),
+            ("cost.usd", "The cost of what has a price.", who, cost),
+            (
+                "retries",
+                "Attempts that followed one on the same upstream.",
+                ("upstream",),
+                tallies.retries,
+            ),
+            ("fallbacks", "Requests that a later target took.", ("upstream",), tallies.fallbacks),
+        ]
+        for name, description, labels, values in tables:
+            yield Series(name, description, labels, dict(values), is_count=True)
+
+    def _numbers(self, series: Series) -> sdk.Metric:
+        now = time.time_ns()
+        points = [
+            sdk.NumberDataPoint(
+                dict(zip(series.labels, key, strict=True)), self._started, now, value
+            )
+            for key, value in series.values.items()
+        ]
+        data = sdk.Sum(points, _CUMULATIVE, True) if series.is_count else sdk.Gauge(points)
+        return sdk.Metric(f"meterhouse.{series.name}", series.description, "", data)
+
+    def _histogram(
+        self, name: str, description: str, labels: tuple[str, ...], spreads: Mapping[Any, Spread]
+    ) -> sdk.Metric:
+        points = []
+        for key, spread in spreads.items():
+            counts = list(spread.counts)
+            attributes = dict(zip(labels, key, strict=True))
+            totals = sum(counts), spread.total, counts, spread.bounds, _UNKNOWN, _UNKNOWN
+            points.append(
+                sdk.HistogramDataPoint(attributes, self._started, time.time_ns(), *totals)
+            )
+        return sdk.Metric(
+            f"meterhouse.{name}", description, "s", sdk.Histogram(points, _CUMULATIVE)
+        )

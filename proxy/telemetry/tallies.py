@@ -1,0 +1,72 @@
+"""What requests add up to. The labels that a caller can influence are bounded."""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+
+from analytics.record import Attempt, Record
+
+MAX_MODELS = 200
+OTHER = "(other)"
+SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 600)
+OVERHEAD_SECONDS = (0.0005, 0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 0.1, 0.5, 2, 10)
+TOKEN_KINDS = ("input", "cache_read", "cache_write", "output", "reasoning")
+
+
+class Spread:
+    """A histogram."""
+
+    __slots__ = ("bounds", "counts", "total")
+
+    def __init__(self, bounds: tuple[float, ...] = SECONDS) -> None:
+        self.bounds = bounds
+        self.counts = [0] * (len(bounds) + 1)
+        self.total = 0.0
+
+    def add(self, value: float) -> None:
+        self.counts[bisect_left(self.bounds, value)] += 1
+        self.total += value
+
+
+class Tallies:
+    def __init__(self) -> None:
+        self.requests: Counter[tuple[str, str, str, str]] = Counter()
+        """By upstream, model, team and outcome."""
+        self.usage: defaultdict[tuple[str, str, str, str], list[int]] = defaultdict(lambda: [0] * 6)
+        """Each kind of token and then nano-dollars, by upstream, model, team and billing."""
+        self.retries: Counter[tuple[str]] = Counter()
+        self.fallbacks: Counter[tuple[str]] = Counter()
+        self.duration: defaultdict[tuple[str, str], Spread] = defaultdict(Spread)
+        self.first_token: defaultdict[tuple[str, str], Spread] = defaultdict(Spread)
+        self.overhead = Spread(OVERHEAD_SECONDS)
+        self._models: set[str] = set()
+
+    def add(self, record: Record, overhead_s: float | None) -> None:
+        last = None
+        for attempt in record.attempts:
+            model = attempt.model if attempt.model in self._models else self._label(attempt)
+            sums = self.usage[attempt.upstream, model, record.team, record.billing]
+            sums[0] += attempt.input_tokens
+            sums[1] += attempt.cache_read_tokens
+            sums[2] += attempt.cache_write_tokens
+            sums[3] += attempt.output_tokens
+            sums[4] += attempt.reasoning_tokens
+            sums[5] += int(attempt.cost_usd.replace(".", "")) if attempt.cost_usd else 0
+            if last and last.upstream == attempt.upstream:
+                self.retries[(attempt.upstream,)] += 1
+            last = attempt
+        target = record.upstream, record.model if record.model in self._models else OTHER
+        self.requests[*target, record.team, record.outcome] += 1
+        if record.fallback:
+            self.fallbacks[(record.upstream,)] += 1
+        if overhead_s is not None:
+            self.overhead.add(overhead_s)
+            self.duration[target].add(record.duration_ms / 1000)
+        if record.first_token_ms is not None:
+            self.first_token[target].add(record.first_token_ms / 1000)
+
+    def _label(self, attempt: Attempt) -> str:
+        """A name earns a label by being billed, so that made-up ones can't use them all up."""
+        if attempt.usage_source != "reported" or len(self._models) >= MAX_MODELS:
+            return OTHER
+        self._models.add(attempt.model)
+        return attempt.model

@@ -1,0 +1,24 @@
+"""Metrics and tracing together."""
+
+import asyncio
+import contextlib
+
+from proxy.telemetry.exporters import exporter
+from proxy.telemetry.metrics import Metrics
+from proxy.telemetry.tracing import Tracing
+from proxy.threads import in_daemon_thread
+
+_CLOSE_WAIT_S = 2
+
+
+class Telemetry:
+    def __init__(self) -> None:
+        spans = exporter("traces")
+        self.tracing = Tracing(spans) if spans else None
+        self.metrics = Metrics()
+
+    async def close(self) -> None:
+        """Send what is waiting, but don't let a dead collector hold up the exit."""
+        parts = [part.close for part in (self.tracing, self.metrics) if part]
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*map(in_daemon_thread, parts)), _CLOSE_WAIT_S)
