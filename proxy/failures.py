@@ -1,5 +1,8 @@
 """The proxy's own answers of failure. Each code has one status and one outcome."""
 
+import logging
+import traceback
+
 from analytics.record import Outcome
 
 _CODES: dict[str, tuple[int, Outcome]] = {
@@ -51,3 +54,11 @@ class Unservable(Failure):
 
 def caller_gone() -> Failure:
     return Failure("caller_gone", "The caller hung up.")
+
+
+def log_defect(request_id: str, error: Exception) -> None:
+    """An exception's text can quote a prompt, so only its type and its place are logged."""
+    place = "".join(traceback.format_tb(error.__traceback__))
+    logging.getLogger("meterhouse").error(
+        "Request %s met a defect, %s:\n%s", request_id, type(error).__name__, place
+    )

@@ -92,12 +92,12 @@ class Runtime:
         if changed := [name for name in kept if getattr(settings, name) != kept[name]]:
             log.warning("A change to %s needs a restart.", " or ".join(changed))
 
-    def read_gauges(self) -> None:
+    async def read_gauges(self) -> None:
         refusals: dict[tuple[str, ...], float] = {
             (code,): count for code, count in self.traffic.turned_away.items()
         }
         self.telemetry.metrics.gauges = [
-            *read_gauges(self.books, self.health, list(self.services.upstreams)),
+            *await read_gauges(self.books, self.health, list(self.services.upstreams)),
             Series("in_flight", "Requests now open.", (), {(): len(self.traffic)}),
             Series("turned_away", "Refusals that have no record.", ("code",), refusals, True),
         ]
@@ -105,7 +105,7 @@ class Runtime:
     async def keep_gauges_current(self) -> None:
         """For the OTLP exporter, whose thread must not read the state itself."""
         while self.telemetry.metrics.is_exported:
-            self.read_gauges()
+            await self.read_gauges()
             await asyncio.sleep(_GAUGES_S)
 
     async def deliver_alerts(self) -> None:
@@ -153,7 +153,7 @@ class Runtime:
                     self.books.treasury.mark_caught_up(budget)
 
     async def close(self) -> None:
-        self.read_gauges()
+        await self.read_gauges()
         await self.telemetry.close()
         for services in (self.services, *self._retired):
             await disconnect(services.upstreams.values())

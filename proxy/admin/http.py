@@ -79,7 +79,7 @@ class Admin:
     async def _metrics(self, request: web.BaseRequest) -> web.Response:
         if "metrics" not in self._scopes(request):
             raise Failure("not_allowed", "this needs a token with the scope metrics")
-        self._runtime.read_gauges()
+        await self._runtime.read_gauges()
         text = await asyncio.to_thread(self._runtime.telemetry.metrics.prometheus_text)
         return web.Response(body=text, headers=_HEADERS | {"Content-Type": CONTENT_TYPE})
 

@@ -6,6 +6,7 @@ from analytics.money import format_usd
 from analytics.record import Attempt, Item, UsageSource
 from proxy.dialects.endpoints import Billing
 from proxy.dialects.facts import Usage
+from proxy.failures import log_defect
 from proxy.metering.pricing import FREE, UNPRICED
 from proxy.pipeline.context import Bill, Call, Context, milliseconds
 
@@ -15,9 +16,17 @@ _NOTHING: tuple[Usage, UsageSource] = (Usage([]), "none")
 
 
 def bill(ctx: Context, call: Call, sent: bool) -> Bill:
+    """It never raises: a defect in pricing must cost neither the record nor the answer."""
+    try:
+        return _bill(ctx, call, *_billed_usage(ctx, call, sent))
+    except Exception as error:
+        log_defect(ctx.id, error)
+        return _bill(ctx, call, None, "none")
+
+
+def _bill(ctx: Context, call: Call, usage: Usage | None, source: UsageSource) -> Bill:
     account, reading = call.target.upstream.account, call.reading
     asked = call.target.model or ctx.ask.model
-    usage, source = _billed_usage(ctx, call, sent)
     attempt = Attempt(
         upstream=account.name,
         model=reading.model or account.deployments.get(asked, asked),

@@ -1,6 +1,5 @@
 """Ends an attempt: fixes its bill, and swaps its hold for that."""
 
-import contextlib
 from time import monotonic
 
 from proxy.dialects.endpoints import Billing
@@ -13,11 +12,13 @@ from proxy.pipeline.stored import claim, thing_of
 def close_call(ctx: Context, call: Call) -> None:
     books, reading = ctx.services.books, call.reading
     call.ended, is_unpaid = monotonic(), False
-    with contextlib.suppress(LedgerError):
+    try:
         claim(ctx, call)
         is_unpaid = (
             call.deferred and reading.pending and books.stored.is_unpaid(thing_of(ctx, call))
         )
+    except LedgerError:  # a later fetch can still pay, but a second charge can't be undone
+        call.already_paid = ctx.endpoint.billing is Billing.FETCH
     owed = call.bill = bill(ctx, call, call.sent)
     call.health.in_flight -= 1
     if not call.error and ctx.failure and ctx.failure.outcome == "upstream_error":

@@ -44,7 +44,9 @@ from proxy.upstreams.upstream import Target, Upstream
 CALLER_SILENCE_S = 60
 """How long a caller may stall while it sends a body."""
 
-_TRACEPARENT = re.compile(r"(?!ff)[\da-f]{2}-(?!0{32})([\da-f]{32})-([\da-f]{16})-([\da-f]{2})")
+_TRACEPARENT = re.compile(
+    r"(?!ff)[\da-f]{2}-(?!0{32})([\da-f]{32})-(?!0{16})([\da-f]{16})-([\da-f]{2})", re.ASCII
+)
 _chance = random.Random()
 _NO_ASK = Ask()
 _NOT_COUNTED = Counted(0, {})

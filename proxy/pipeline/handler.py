@@ -1,11 +1,8 @@
 """One request, from top to bottom."""
 
-import logging
-import traceback
-
 from aiohttp import web
 
-from proxy.failures import Failure
+from proxy.failures import Failure, log_defect
 from proxy.pipeline.admit import admit
 from proxy.pipeline.authenticate import authenticate
 from proxy.pipeline.call import call
@@ -18,8 +15,6 @@ from proxy.pipeline.settle import settle
 from proxy.pipeline.tokenize import tokenize
 from proxy.pipeline.traffic import Traffic
 from proxy.services import Services
-
-log = logging.getLogger("meterhouse")
 
 
 async def handle(
@@ -44,15 +39,9 @@ async def handle(
         except Failure as failure:
             ctx.failure = failure
         except Exception as error:
-            ctx.failure = _defect(ctx, error)
+            log_defect(ctx.id, error)
+            ctx.failure = Failure("internal_error", f"Meterhouse failed. Its log has {ctx.id}.")
         await settle(ctx)
         return await release(ctx)
     finally:
         traffic.remove(ctx)
-
-
-def _defect(ctx: Context, error: Exception) -> Failure:
-    # An exception's text can quote a prompt, so only its type and its place are logged.
-    place = "".join(traceback.format_tb(error.__traceback__))
-    log.error("Request %s failed with %s:\n%s", ctx.id, type(error).__name__, place)
-    return Failure("internal_error", f"Meterhouse failed. Its log has more, under {ctx.id}.")

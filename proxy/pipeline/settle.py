@@ -33,7 +33,6 @@ async def settle(ctx: Context) -> None:
     # If the disk is full, the record waits in memory. The answer is paid for, so it is delivered.
     with contextlib.suppress(LedgerError):
         await books.database.committed()
-    telemetry = ctx.services.telemetry
-    telemetry.metrics.tallies.add(record, ctx.overhead_s(monotonic()))
-    if telemetry.tracing:  # after the answer's end, which goes out in this tick of the loop
-        asyncio.get_running_loop().call_soon(telemetry.tracing.add, record, ctx.trace)
+    # The answer's end goes out in this tick of the loop, and telemetry follows it.
+    observe = ctx.services.telemetry.observe
+    asyncio.get_running_loop().call_soon(observe, record, ctx.trace, ctx.overhead_s(monotonic()))

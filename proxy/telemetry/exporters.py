@@ -41,7 +41,8 @@ def exporter(signal: Signal) -> Any:
         )
     except ImportError:
         raise Problem("OTLP over gRPC needs an extra, as in pipx install '.[grpc]'") from None
-    logging.getLogger(module.__name__).addFilter(_Seldom())
+    for logger in (module.__name__, "opentelemetry.sdk._shared_internal"):
+        logging.getLogger(logger).addFilter(_Seldom())
     try:
         return getattr(module, class_name)()
     except Exception as error:  # whatever it makes of its own variables

@@ -40,7 +40,11 @@ class Span(NamedTuple):
 def tree(record: Record) -> Span:
     attempts = record.attempts
     backoffs = tuple(
-        Span("backoff", before.start_ms + before.duration_ms, after.start_ms)
+        Span(
+            "backoff" if before.upstream == after.upstream else "failover",
+            before.start_ms + before.duration_ms,
+            after.start_ms,
+        )
         for before, after in zip(attempts, attempts[1:], strict=False)  # noqa: RUF007
     )
     stages = [

@@ -38,12 +38,13 @@ class Tallies:
         self.duration: defaultdict[tuple[str, str], Spread] = defaultdict(Spread)
         self.first_token: defaultdict[tuple[str, str], Spread] = defaultdict(Spread)
         self.overhead = Spread(OVERHEAD_SECONDS)
-        self._models: set[str] = set()
+        self._labels: dict[str, str] = {}
+        """By the name that answered, and by the name asked for, which is all that an error has."""
 
     def add(self, record: Record, overhead_s: float | None) -> None:
         last = None
         for attempt in record.attempts:
-            model = attempt.model if attempt.model in self._models else self._label(attempt)
+            model = self._labels.get(attempt.model) or self._label(attempt)
             sums = self.usage[attempt.upstream, model, record.team, record.billing]
             sums[0] += attempt.input_tokens
             sums[1] += attempt.cache_read_tokens
@@ -54,7 +55,7 @@ class Tallies:
             if last and last.upstream == attempt.upstream:
                 self.retries[(attempt.upstream,)] += 1
             last = attempt
-        target = record.upstream, record.model if record.model in self._models else OTHER
+        target = record.upstream, self._labels.get(record.model or record.requested_model, OTHER)
         self.requests[*target, record.team, record.outcome] += 1
         if record.fallback:
             self.fallbacks[(record.upstream,)] += 1
@@ -66,7 +67,8 @@ class Tallies:
 
     def _label(self, attempt: Attempt) -> str:
         """A name earns a label by being billed, so that made-up ones can't use them all up."""
-        if attempt.usage_source != "reported" or len(self._models) >= MAX_MODELS:
+        if attempt.usage_source != "reported" or len(self._labels) >= MAX_MODELS:
             return OTHER
-        self._models.add(attempt.model)
+        self._labels.setdefault(attempt.requested_model, attempt.model)
+        self._labels[attempt.model] = attempt.model
         return attempt.model

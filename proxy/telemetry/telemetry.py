@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 
+from analytics.record import Record
 from proxy.telemetry.exporters import exporter
 from proxy.telemetry.metrics import Metrics
-from proxy.telemetry.tracing import Tracing
+from proxy.telemetry.tracing import TraceIds, Tracing
 from proxy.threads import in_daemon_thread
 
 _CLOSE_WAIT_S = 2
@@ -16,6 +17,11 @@ class Telemetry:
         spans = exporter("traces")
         self.tracing = Tracing(spans) if spans else None
         self.metrics = Metrics()
+
+    def observe(self, record: Record, ids: TraceIds, overhead_s: float | None) -> None:
+        self.metrics.tallies.add(record, overhead_s)
+        if self.tracing:
+            self.tracing.add(record, ids)
 
     async def close(self) -> None:
         """Send what is waiting, but don't let a dead collector hold up the exit."""

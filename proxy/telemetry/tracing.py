@@ -14,6 +14,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision
 
 from analytics.record import Record
 from analytics.selection import micros
+from proxy.failures import log_defect
 from proxy.telemetry.exporters import resource
 from proxy.telemetry.spans import Span, tree
 
@@ -89,7 +90,10 @@ class Tracing:
         while True:
             record, ids = self._waiting.get()
             self._ids.trace_id = int(ids.trace, 16)
-            self._emit(tree(record), _callers_context(ids), ids, micros(record.time) * 1000)
+            try:
+                self._emit(tree(record), _callers_context(ids), ids, micros(record.time) * 1000)
+            except Exception as error:
+                log_defect(record.id, error)
             self._waiting.task_done()
 
     def _emit(self, span: Span, parent: Context, ids: TraceIds, zero_ns: int) -> None:

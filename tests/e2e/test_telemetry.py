@@ -200,3 +200,13 @@ def test_callers_cannot_grow_the_labels(new_proxy, provider):
         proxy.send(*CHAT.request(model=f'm"\\\n{number}', user=str(number)))
     models = {sample.labels.get("model") for sample in scrape(proxy)} - {None}
     assert (len(models), "(other)" in models, 'm"\\\n0' in models) == (201, True, True)
+
+
+def test_an_error_is_counted_under_the_model_that_usually_answers(new_proxy, provider):
+    proxy = new_proxy().start()
+    provider.reply(answers.chat("gpt-4o-2024-08-06"))
+    provider.reply(b"", 500)
+    for _ in range(2):
+        proxy.send(*CHAT.request())
+    counted = [each.labels for each in scrape(proxy) if each.name == "meterhouse_requests_total"]
+    assert [labels["model"] for labels in counted] == ["gpt-4o-2024-08-06"] * 2
