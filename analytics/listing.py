@@ -18,6 +18,14 @@ _SELECT = "SELECT * EXCEPT (_shipper, _batch) FROM requests"
 _CURSOR = re.compile(r"([0-9]{1,17})-(.+)")
 
 
+def parse_limit(params: Mapping[str, str]) -> int:
+    """The size of a page."""
+    limit = params.get("limit") or str(DEFAULT_LIMIT)
+    if not (re.fullmatch("[0-9]{1,4}", limit) and 1 <= int(limit) <= MAX_LIMIT):
+        raise QueryError(f"limit {limit!r} is not a whole number from 1 to {MAX_LIMIT}")
+    return int(limit)
+
+
 def find_record(client: Client, record_id: str) -> dict[str, Any] | None:
     statement = Statement()
     rows = statement.rows(client, f"{_SELECT} WHERE id = {statement.text(record_id)} LIMIT 1")
@@ -34,9 +42,7 @@ class Listing:
     @classmethod
     def parse(cls, params: Mapping[str, str]) -> Self:
         selection = Selection.parse(params, ("limit", "cursor", "stored_since"))
-        limit = params.get("limit") or str(DEFAULT_LIMIT)
-        if not (re.fullmatch("[0-9]{1,4}", limit) and 1 <= int(limit) <= MAX_LIMIT):
-            raise QueryError(f"limit {limit!r} is not a whole number from 1 to {MAX_LIMIT}")
+        limit = parse_limit(params)
         before = stored_since = None
         if text := params.get("cursor"):
             if not (cursor := _CURSOR.fullmatch(text)):
@@ -44,7 +50,7 @@ class Listing:
             before = int(cursor[1]), cursor[2]
         if text := params.get("stored_since"):
             stored_since = parse_moment("stored_since", text, selection.zone, datetime.now(UTC))
-        return cls(selection, int(limit), before, stored_since)
+        return cls(selection, limit, before, stored_since)
 
     def run(self, client: Client) -> dict[str, Any]:
         statement = Statement()

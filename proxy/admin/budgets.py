@@ -5,6 +5,7 @@ import time
 
 import msgspec
 
+from analytics.listing import parse_limit
 from analytics.money import to_nanos
 from proxy.admin.question import Answer, Question
 from proxy.books import Books
@@ -24,7 +25,7 @@ class NewOverride(Table):
 
 async def listing(books: Books, question: Question) -> Answer:
     question.check_params(("name", "subject", "limit", "cursor"))
-    params, limit, budgets = question.params, question.limit(), books.treasury.budgets
+    params, limit, budgets = question.params, parse_limit(question.params), books.treasury.budgets
     after_name, _, after_subject = params.get("cursor", "").partition("/")
     rows: list[Answer] = []
     for name in [params["name"]] if params.get("name") else sorted(budgets):
@@ -87,7 +88,7 @@ async def _override(books: Books, name: str, subject: str | None, to: Override |
 async def alerts(books: Books, question: Question) -> Answer:
     question.check_params(("limit",))
     rows = []
-    for delivery in books.alerts.outbox.latest(question.limit()):
+    for delivery in books.alerts.outbox.latest(parse_limit(question.params)):
         is_pending = delivery.state == "pending"
         rows.append(
             {

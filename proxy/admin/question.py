@@ -1,6 +1,5 @@
 """A question to the admin API, and the reading of its parts."""
 
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -13,8 +12,6 @@ from proxy.failures import Failure
 
 Answer = dict[str, Any]
 M = TypeVar("M", bound=BaseModel)
-
-MAX_LIMIT = 1000
 
 
 @dataclass(frozen=True)
@@ -29,12 +26,6 @@ class Question:
         if unknown := [name for name in self.params if name not in known]:
             message = f"unknown parameter {unknown[0]!r}: use {', '.join(known) or 'none'}"
             raise Failure("invalid_request", message)
-
-    def limit(self) -> int:
-        text = self.params.get("limit") or "100"
-        if not (re.fullmatch("[0-9]{1,4}", text) and 1 <= int(text) <= MAX_LIMIT):
-            raise Failure("invalid_request", f"limit must be a whole number from 1 to {MAX_LIMIT}")
-        return int(text)
 
     def parsed(self, model: type[M]) -> M:
         document = load(self.body)

@@ -2,7 +2,6 @@
 
 import asyncio
 import html
-from base64 import b64encode
 from datetime import UTC, datetime
 from hashlib import sha256
 from pathlib import Path
@@ -16,7 +15,7 @@ from yarl import URL
 from proxy.alerts.wording import sentence
 from proxy.config.policies import WebhookSettings
 from proxy.policy.matching import any_of
-from proxy.upstreams.connections import Client, connection_fault
+from proxy.upstreams.connections import Client, basic_login, connection_fault
 from proxy.upstreams.exchange import BREAKS, Outgoing
 
 
@@ -58,6 +57,5 @@ class Receiver:
             signer = Webhook(secret.get_secret_value())
             headers["webhook-signature"] = signer.sign(alert_id, now, body.decode())
         if self._url.user is not None:
-            login = b64encode(f"{self._url.user}:{self._url.password or ''}".encode())
-            headers["Authorization"] = f"Basic {login.decode()}"
+            headers["Authorization"] = basic_login(self._url)
         return Outgoing("POST", self._url.raw_path_qs, headers, body)

@@ -8,7 +8,7 @@ from proxy.dialects.body import Body
 from proxy.dialects.facts import Usage
 from proxy.dialects.loose import Fields, code, load, mapping
 
-_CHARACTERS_PER_TOKEN = 4
+CHARACTERS_PER_TOKEN = 4
 _SAMPLE_EVERY = 16
 _STANDARD_TIERS = {"", "auto", "default", "standard", "on_demand", "unspecified"}
 
@@ -84,7 +84,7 @@ class Reading:
 
     def estimated_output(self) -> int:
         """A piece of a stream is at least a token, and often several."""
-        seen = max(self.pieces, -(-self._characters // _CHARACTERS_PER_TOKEN))
+        seen = max(self.pieces, -(-self._characters // CHARACTERS_PER_TOKEN))
         unseen = self._skipped - self._skipped // _SAMPLE_EVERY
         return seen + (unseen and unseen * seen // self.pieces)
 

@@ -12,13 +12,13 @@ from proxy.dialects.body import Body
 from proxy.dialects.dialect import Dialect
 from proxy.dialects.loose import load
 from proxy.dialects.parts import Kind, Prompt, Speller
+from proxy.dialects.reading import CHARACTERS_PER_TOKEN
 from proxy.metering import tokens
 
 INLINE_BYTES = 8192
 """More new text than this is counted off the event loop."""
 EXACT_CHARACTERS = 4 * 2**20
 """New text beyond this, which no model can read, is counted by its length."""
-CHARACTERS_PER_TOKEN = 4
 _INLINE_BODY_BYTES = 2**20
 _INLINE_PARTS = 2000
 _EXACT_PARTS = 20_000

@@ -20,11 +20,11 @@ from proxy.dialects.endpoints import Endpoint
 from proxy.dialects.facts import Ask
 from proxy.dialects.framing import Framer
 from proxy.dialects.reach import Reach
-from proxy.dialects.reading import Reading
+from proxy.dialects.reading import CHARACTERS_PER_TOKEN, Reading
 from proxy.dialects.translation.writer import Writer
 from proxy.failures import Failure
 from proxy.ledger.stored import Maker
-from proxy.metering.counting import CHARACTERS_PER_TOKEN, Counted
+from proxy.metering.counting import Counted
 from proxy.metering.pricing import Price
 from proxy.policy.budget import Budget
 from proxy.policy.holds import Hold

@@ -124,7 +124,7 @@ def label(ctx: Context, response: web.StreamResponse) -> None:
     if ctx.calls:
         call = ctx.calls[-1]
         headers["x-meterhouse-upstream"] = call.target.upstream.name
-        if ctx.passed_over and (reason := ctx.fallback):
+        if reason := ctx.fallback:
             headers["x-meterhouse-fallback"] = reason
         if ctx.is_final:
             headers["x-should-retry"] = "false"

@@ -37,8 +37,7 @@ class Client:
         if self._proxy and self._url.scheme == "http":  # with no tunnel, the proxy reads these
             self._origin = str(self._url)
             if self._proxy.user is not None:
-                login = b64encode(f"{self._proxy.user}:{self._proxy.password or ''}".encode())
-                self._headers += f"Proxy-Authorization: Basic {login.decode()}\r\n"
+                self._headers += f"Proxy-Authorization: {basic_login(self._proxy)}\r\n"
 
     @cached_property
     def _pool(self) -> tuple[aiohttp.BaseConnector, aiohttp.ClientRequest]:
@@ -64,6 +63,11 @@ class Client:
 
     async def close(self) -> None:
         await self._pool[0].close()
+
+
+def basic_login(url: URL) -> str:
+    """The header's value for a URL's user and password."""
+    return "Basic " + b64encode(f"{url.user}:{url.password or ''}".encode()).decode()
 
 
 @cache
