@@ -15,6 +15,10 @@ from analytics.errors import StoreError
 DEFAULT_DATABASE = "meterhouse"
 
 
+def default_port(scheme: str) -> int:
+    return 8443 if scheme == "https" else 8123
+
+
 class Location(Protocol):
     def connect(self) -> Client:
         """Return a client on Meterhouse's database, which is made if it is missing."""
@@ -54,7 +58,7 @@ class Server:
         client = clickhouse_connect.get_client(
             interface=url.scheme,
             host=url.hostname,
-            port=url.port or (8443 if url.scheme == "https" else 8123),
+            port=url.port or default_port(url.scheme),
             username=unquote(url.username or "default"),
             password=unquote(url.password or ""),
             ca_cert=self.ca_file and str(self.ca_file),

@@ -11,5 +11,7 @@ def to_nanos(usd: Decimal) -> int:
 
 
 def format_usd(nanos: int) -> str:
-    """Write an amount that is not negative, with all nine places."""
+    """Write an amount with all nine places."""
+    if nanos < 0:
+        return f"-{format_usd(-nanos)}"
     return f"{nanos // NANOS_PER_USD}.{nanos % NANOS_PER_USD:09d}"

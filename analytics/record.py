@@ -43,6 +43,8 @@ class Attempt(Struct, gc=False, kw_only=True):
     cost_usd: str | None = "0.000000000"
     list_cost_usd: str | None = "0.000000000"
     cost_source: CostSource = "free"
+    usd_by_kind: dict[str, str] = {}
+    cache_saved_usd: str = "0.000000000"
     provider: str = ""
     tier: dict[str, str] = {}
     items: list[Item] = []
@@ -77,6 +79,7 @@ class Record(Struct, gc=False, kw_only=True):
     outcome: Outcome = "ok"
     error: str = ""
     fallback: str = ""
+    refused_by: str = ""
     flags: list[str] = []
     edits: list[str] = []
     input_tokens: int = 0

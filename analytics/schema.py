@@ -36,6 +36,7 @@ CREATE TABLE IF NOT EXISTS requests (
     outcome LowCardinality(String),
     error LowCardinality(String),
     fallback LowCardinality(String),
+    refused_by LowCardinality(String),
     flags Array(String),
     edits Array(String),
     input_tokens UInt64,
@@ -62,7 +63,8 @@ CREATE TABLE IF NOT EXISTS requests (
         input_tokens UInt64, cache_read_tokens UInt64, cache_write_tokens UInt64,
         output_tokens UInt64, reasoning_tokens UInt64, usage_source String,
         cost_usd Nullable(Decimal(38, 9)), list_cost_usd Nullable(Decimal(38, 9)),
-        cost_source String, provider String, tier Map(String, String),
+        cost_source String, usd_by_kind Map(String, Decimal(38, 9)),
+        cache_saved_usd Decimal(38, 9), provider String, tier Map(String, String),
         items Array(Tuple(model String, counts Map(String, UInt64))), price_gaps Array(String))),
     stored_at DateTime64(6, 'UTC') DEFAULT now64(6),
     _shipper UInt64,
@@ -91,7 +93,13 @@ SELECT
     a.reasoning_tokens AS reasoning_tokens,
     ifNull(a.cost_usd, 0) AS cost_usd, ifNull(a.list_cost_usd, 0) AS list_cost_usd,
     if(a.usage_source = 'estimated' OR notEmpty(a.price_gaps), ifNull(a.cost_usd, 0), 0)
-        AS estimated_usd
+        AS estimated_usd,
+    a.usd_by_kind['input'] AS input_usd,
+    a.usd_by_kind['cache_read'] AS cache_read_usd,
+    a.usd_by_kind['cache_write'] AS cache_write_usd,
+    a.usd_by_kind['output'] AS output_usd,
+    a.usd_by_kind['reasoning'] AS reasoning_usd,
+    a.cache_saved_usd AS cache_saved_usd
 FROM requests AS r
 LEFT ARRAY JOIN
     r.attempts AS a,
@@ -131,10 +139,42 @@ CREATE TABLE IF NOT EXISTS _spend_rollups (
     reasoning_tokens SimpleAggregateFunction(sum, UInt64),
     cost_usd SimpleAggregateFunction(sum, Decimal(38, 9)),
     list_cost_usd SimpleAggregateFunction(sum, Decimal(38, 9)),
-    estimated_usd SimpleAggregateFunction(sum, Decimal(38, 9))
+    estimated_usd SimpleAggregateFunction(sum, Decimal(38, 9)),
+    input_usd SimpleAggregateFunction(sum, Decimal(38, 9)),
+    cache_read_usd SimpleAggregateFunction(sum, Decimal(38, 9)),
+    cache_write_usd SimpleAggregateFunction(sum, Decimal(38, 9)),
+    output_usd SimpleAggregateFunction(sum, Decimal(38, 9)),
+    reasoning_usd SimpleAggregateFunction(sum, Decimal(38, 9)),
+    cache_saved_usd SimpleAggregateFunction(sum, Decimal(38, 9))
 ) ENGINE = AggregatingMergeTree PARTITION BY toYYYYMM(bucket) PRIMARY KEY bucket
 ORDER BY (bucket, key, team, user, tags, client, billing, endpoint, outcome, requested_model,
     upstream, model, _shipper) {_TABLE_SETTINGS}
+"""
+
+# Copies of what the ledger has, for dashboards. Of rows with one key, the latest counts.
+_STANDINGS = """
+CREATE TABLE IF NOT EXISTS _standings (
+    budget_id LowCardinality(String),
+    name LowCardinality(String),
+    subject String,
+    enforce LowCardinality(String),
+    window_start DateTime('UTC'),
+    window_end Nullable(DateTime('UTC')),
+    counted_since DateTime('UTC'),
+    limit_usd Decimal(38, 9),
+    spent_usd Decimal(38, 9),
+    earlier_usd Decimal(38, 9),
+    time DateTime64(6, 'UTC')
+) ENGINE = ReplacingMergeTree(time) ORDER BY (budget_id, subject)
+"""
+_BUDGETS = """
+CREATE TABLE IF NOT EXISTS _budgets (in_force Array(String), time DateTime64(6, 'UTC'))
+ENGINE = MergeTree ORDER BY time
+"""
+_ALERTS = """
+CREATE TABLE IF NOT EXISTS _alerts (
+    id String, time DateTime64(6, 'UTC'), type LowCardinality(String), summary String
+) ENGINE = ReplacingMergeTree PARTITION BY toYYYYMM(time) ORDER BY (time, id)
 """
 
 MIGRATIONS: list[list[str]] = [
@@ -144,6 +184,9 @@ MIGRATIONS: list[list[str]] = [
         f"CREATE VIEW IF NOT EXISTS _spend_lines AS {_LINES}",
         "CREATE MATERIALIZED VIEW IF NOT EXISTS _spend_feed TO _spend_rollups AS "
         f"SELECT * EXCEPT (time, id, session) FROM ({_LINES})",
+        _STANDINGS,
+        _BUDGETS,
+        _ALERTS,
     ],
 ]
 

@@ -1,4 +1,4 @@
-"""ClickHouse for asynchronous code: a thread and a client to write, and another pair to read."""
+"""ClickHouse for asynchronous code: a thread and a client each to write, to read and to survey."""
 
 import asyncio
 import queue
@@ -93,6 +93,7 @@ class Store:
         self.location = location
         self._writer = _Lane(location, WRITE_SETTINGS)
         self._reader = _Lane(location, READ_SETTINGS)
+        self._surveyor = _Lane(location, READ_SETTINGS)
         self._opened = False
 
     async def open(self) -> None:
@@ -109,6 +110,12 @@ class Store:
         await self.open()
         return await self._reader.run(job)
 
+    async def survey(self, job: Callable[[Client], T]) -> T:
+        """Read much, without keeping a quick read waiting."""
+        await self.open()
+        return await self._surveyor.run(job)
+
     async def close(self) -> None:
-        closing = [asyncio.create_task(lane.close()) for lane in (self._reader, self._writer)]
+        lanes = (self._surveyor, self._reader, self._writer)
+        closing = [asyncio.create_task(lane.close()) for lane in lanes]
         await asyncio.wait(closing, timeout=_CLOSE_WAIT_S)

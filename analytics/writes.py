@@ -1,5 +1,6 @@
 """Every statement that changes stored data: storing a batch once, retention, and rebuilding."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -60,6 +61,12 @@ def _finish_earlier_try(client: Client, batch: Batch) -> list[bytes]:
         for record, identity in zip(batch.records, identities, strict=True)
         if identity.id not in stored
     ]
+
+
+def store_rows(client: Client, table: str, rows: Sequence[object]) -> None:
+    """For a table that keeps one row for each key, so that a repeat does no harm."""
+    block = msgspec.json.Encoder().encode_lines(rows)
+    client.raw_insert(table, insert_block=block, fmt="JSONEachRow")
 
 
 def expire(client: Client, retention_days: int) -> None:

@@ -7,27 +7,20 @@ from functools import partial
 from statistics import median
 
 from bench import gateways
-from bench.gateways import Gateway
-from bench.load import callers, send, small_request
+from bench.gateways import Gateway, load
+from bench.load import CONNECTIONS
 
-CONNECTIONS = 32
 TURNS = 5
 """The gateways take turns within a round too, since a shared machine's speed drifts in seconds."""
 REQUESTS_A_TURN = 1000
 SHORT_STREAM, LONG_STREAM = 10, 160
 
 
-def _load(gateway: Gateway, count: int, chunks: int | None = None) -> None:
-    bodies = [small_request(stream=bool(chunks)) for _ in range(count)]
-    requests = zip(bodies, callers(gateway.keys, gateway.users), strict=False)
-    send(gateway.port, requests, CONNECTIONS, chunks)
-
-
 def request_us(pair: Sequence[Gateway]) -> list[float]:
     before = [gateway.cpu_s() for gateway in pair]
     for _ in range(TURNS):
         for gateway in pair:
-            _load(gateway, REQUESTS_A_TURN)
+            load(gateway, REQUESTS_A_TURN)
     for gateway in pair:
         gateway.finish()
     used = (gateway.cpu_s() - start for gateway, start in zip(pair, before, strict=True))
@@ -40,7 +33,7 @@ def chunk_us(pair: Sequence[Gateway]) -> list[float]:
         for chunks, sign in ((SHORT_STREAM, -1), (LONG_STREAM, 1)):
             for place, gateway in enumerate(pair):
                 before = gateway.cpu_s()
-                _load(gateway, CONNECTIONS, chunks)
+                load(gateway, CONNECTIONS, chunks)
                 gateway.finish()
                 further[place] += sign * (gateway.cpu_s() - before)
     return [cpu_s / (TURNS * CONNECTIONS * (LONG_STREAM - SHORT_STREAM)) * 1e6 for cpu_s in further]
@@ -63,7 +56,7 @@ def _compare(name: str, upstream: str, rounds: int) -> str:
     measure, start_base, start_other = WORKLOADS[name]
     with start_base(upstream) as base, start_other(upstream) as other:
         for gateway in (base, other):
-            _load(gateway, 2000)
+            load(gateway, 2000)
             gateway.finish()
         pairs = [measure((base, other)) for _ in range(rounds)]
         memory = other.memory_mib()

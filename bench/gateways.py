@@ -16,7 +16,7 @@ from typing import Any
 
 import psutil
 
-from bench.load import secret
+from bench.load import CONNECTIONS, callers, secret, send, small_request
 
 _ROOT = Path(__file__).parents[1]
 _WAIT_S = 120
@@ -59,17 +59,23 @@ class Meterhouse(Gateway):
     def finish(self) -> None:
         deadline = time.monotonic() + _WAIT_S
         while time.monotonic() < deadline:
-            self._get("api/requests/none")  # which ships the journal without waiting for its turn
-            parts = self._get("ready")["parts"]
+            self.get("api/requests/none")  # which ships the journal without waiting for its turn
+            parts = self.get("ready")["parts"]
             if parts["ledger"]["backlog"] == parts["proxy"]["in_flight"] == 0:
                 return
             time.sleep(0.1)
         raise TimeoutError("the records did not reach ClickHouse")
 
-    def _get(self, route: str) -> Any:
+    def get(self, route: str) -> Any:
         with contextlib.closing(HTTPConnection("127.0.0.1", self.port)) as connection:
             connection.request("GET", f"/meterhouse/{route}", headers={"Authorization": "Bearer b"})
             return json.load(connection.getresponse())
+
+
+def load(gateway: Gateway, count: int, chunks: int | None = None) -> None:
+    bodies = [small_request(stream=bool(chunks)) for _ in range(count)]
+    requests = zip(bodies, callers(gateway.keys, gateway.users), strict=False)
+    send(gateway.port, requests, CONNECTIONS, chunks)
 
 
 def _free_port() -> int:
@@ -111,8 +117,13 @@ def floor(upstream: str) -> Iterator[Gateway]:
 
 
 @contextlib.contextmanager
-def meterhouse(upstream: str, keys: int = 10, users: int = 10) -> Iterator[Gateway]:
-    """With keys, it has a hard budget and a rate limit too, as in production."""
+def meterhouse(
+    upstream: str, keys: int = 10, users: int = 10, store: Path | None = None
+) -> Iterator[Meterhouse]:
+    """With keys, it has a hard budget and a rate limit too, as in production.
+
+    `store` is an embedded store to start from.
+    """
     port, program = _free_port(), Path(sys.executable).with_name("meterhouse")
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "meterhouse.toml")
@@ -120,6 +131,9 @@ def meterhouse(upstream: str, keys: int = 10, users: int = 10) -> Iterator[Gatew
         config.write_text(
             lines + (_POLICY if keys else "") + _CONFIG.format(port=port, upstream=upstream)
         )
+        if store:
+            Path(folder, "data").mkdir()
+            Path(folder, "data", "clickhouse").symlink_to(store)
         for is_seeded in (False, True):
             with _running(port, program, "serve", "--config", config) as process:
                 gateway = Meterhouse("meterhouse", port, process, keys, users)

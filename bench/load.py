@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import aiohttp
 import uvloop
 
+CONNECTIONS = 32
 _HEADERS = {
     "Content-Type": "application/json",
     "Accept": "application/json",

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import logging
+import math
+import time
 from collections.abc import AsyncIterator, Callable
 from typing import TypeVar
 
@@ -22,6 +24,7 @@ from proxy.ledger.outbox import Outbox
 from proxy.ledger.stored import StoredThings
 from proxy.policy.keys import Keyring
 from proxy.policy.limits import Limiter
+from proxy.policy.publishing import Publisher
 from proxy.policy.treasury import Treasury
 
 log = logging.getLogger("meterhouse")
@@ -29,6 +32,7 @@ log = logging.getLogger("meterhouse")
 T = TypeVar("T")
 
 _FLUSH_WAIT_S = 2.0
+_SURVEY_LAG_S = 1.0
 _SERVER_INTERVAL_S = 1.0
 _EMBEDDED_INTERVAL_S = 10.0
 """The smallest insert costs tens of milliseconds. Only we read this store, and we flush first."""
@@ -55,6 +59,8 @@ class Books:
         interval_s = _SERVER_INTERVAL_S if settings.clickhouse.url else _EMBEDDED_INTERVAL_S
         retention_days = settings.clickhouse.retention_days
         self.shipper = Shipper(self.journal, self.store, interval_s, retention_days)
+        self.publisher = Publisher(self.store, self.treasury, self.alerts.outbox)
+        self._surveying, self._surveyed = asyncio.Lock(), -math.inf
         self._flushes: set[asyncio.Task[None]] = set()
 
     async def ship(self, wait_s: float) -> None:
@@ -68,6 +74,15 @@ class Books:
         """Read the store, with the latest records in it."""
         await self.ship(_FLUSH_WAIT_S)
         return await self.store.read(job)
+
+    async def survey(self, job: Callable[[Client], T]) -> T:
+        """Read for a dashboard. Its panels come together, and one flush does for them all."""
+        async with self._surveying:
+            if time.monotonic() - self._surveyed > _SURVEY_LAG_S:
+                await self.ship(_FLUSH_WAIT_S)
+                await self.publisher.publish()
+                self._surveyed = time.monotonic()
+        return await self.store.survey(job)
 
     async def close(self) -> None:
         for flush in self._flushes:

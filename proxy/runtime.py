@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import secrets
 import time
 from collections.abc import Callable
 from hashlib import sha256
@@ -53,6 +54,8 @@ class Runtime:
         self.price_list = PriceList()
         self.health = Health(books.alerts)
         self.telemetry = Telemetry()
+        self.viewer_token = secrets.token_urlsafe(24)
+        """Opens the console from the banner's link, for as long as this process runs."""
         self._counter = Counter()
         self._secret = sha256(books.folder.secret("secret").encode()).digest()
         self._retired: list[Services] = []

@@ -112,6 +112,8 @@ async def _run(
     chores.append(runtime.keep_gauges_current())
     if (price_list := runtime.services.settings.price_list).refresh:
         chores.append(runtime.price_list.keep_fresh(price_list))
+    if runtime.services.settings.clickhouse.url:
+        chores.append(books.publisher.run())
     if runtime.local:
         chores.append(runtime.local.supervise())
     http = HttpServer(dispatch, traffic.connection_lost)

@@ -124,8 +124,7 @@ def _clickhouse(tmp_path_factory):
 
 @pytest.fixture
 def clickhouse(_clickhouse):
-    is_running = _clickhouse.process and _clickhouse.process.poll() is None
-    return _clickhouse if is_running else _clickhouse.start()
+    return _clickhouse.running()
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from typing import NamedTuple, get_args
 from urllib.parse import unquote
 
 from analytics.errors import QueryError, StoreError
-from proxy.admin import budgets, keys, records
+from proxy.admin import budgets, keys, panels, records
 from proxy.admin.question import Answer, Question
 from proxy.books import Books
 from proxy.config.policies import Scope
@@ -28,6 +28,9 @@ _ROUTES = [
     Route("GET", "requests/?", ("read",), records.requests),
     Route("GET", "requests/([^/]+)", ("read",), records.request),
     Route("GET", "spend/?", ("read",), records.spend),
+    Route("GET", "panels/?", ("read",), panels.listing),
+    Route("GET", "panels/([^/]+)", ("read",), panels.panel),
+    Route("GET", "choices/([^/]+)", ("read",), panels.choices),
     Route("GET", "budgets/?", ("read", "budgets"), budgets.listing),
     Route("PUT", _OVERRIDE, ("budgets",), budgets.set_override),
     Route("DELETE", _OVERRIDE, ("budgets",), budgets.remove_override),

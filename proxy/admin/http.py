@@ -1,4 +1,4 @@
-"""Serves the admin routes: the two open probes, and the API and the metrics behind a token."""
+"""Serves the admin routes: the probes and the console openly, the API and metrics by token."""
 
 import asyncio
 import hmac
@@ -9,6 +9,8 @@ import msgspec
 from aiohttp import web
 
 from proxy.admin import api
+from proxy.admin.console import console_file
+from proxy.admin.export import csv_response, wants_csv
 from proxy.admin.question import Question
 from proxy.config.policies import Scope
 from proxy.dialects.errors import error_body
@@ -24,7 +26,7 @@ _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
 def is_admin(target: str) -> bool:
-    return target.startswith(PREFIX) or target.partition("?")[0] == METRICS_PATH
+    return target.startswith(PREFIX) or target.partition("?")[0] in (METRICS_PATH, PREFIX[:-1])
 
 
 class Admin:
@@ -52,15 +54,23 @@ class Admin:
                 return self._ready()
             if path == METRICS_PATH:
                 return await self._metrics(request)
-            if not path.startswith(API_PREFIX):
-                raise Failure("not_found", "there is no such route")
-            scopes, route = self._scopes(request), path.removeprefix(API_PREFIX)
-            question = Question(request.method, route, _params(request), await _body(request))
-            answer = await api.answer(self._runtime.books, question, scopes)
-            return _json(answer, 201 if request.method == "POST" else 200)
+            if path == PREFIX[:-1]:
+                return web.Response(status=308, headers={"Location": PREFIX[1:]})
+            if path.startswith(API_PREFIX):
+                return await self._api(request, path.removeprefix(API_PREFIX))
+            return console_file(request.method, path.removeprefix(PREFIX))
         except Failure as failure:
             body = error_body("openai", failure.status, failure.code, str(failure))
             return _response(body, failure.status, failure.headers)
+
+    async def _api(self, request: web.BaseRequest, route: str) -> web.Response:
+        scopes, params = self._scopes(request), _params(request)
+        is_csv = wants_csv(params, request.method)
+        question = Question(request.method, route, params, await _body(request))
+        answer = await api.answer(self._runtime.books, question, scopes)
+        if is_csv:
+            return await csv_response(answer, _HEADERS)
+        return _json(answer, 201 if request.method == "POST" else 200)
 
     def _scopes(self, request: web.BaseRequest) -> Sequence[Scope]:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
@@ -70,6 +80,7 @@ class Admin:
             t.secret.get_secret_value(): t.scopes for t in narrower
         }
         known |= dict.fromkeys((self._admin_token(), self._own_token), api.ALL_SCOPES)
+        known[self._runtime.viewer_token] = ("read",)
         for secret, scopes in known.items():
             if hmac.compare_digest(given, secret.encode()):
                 return scopes

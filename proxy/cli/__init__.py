@@ -7,9 +7,9 @@ import sys
 
 import typer
 
-from proxy.cli import alerts, budgets, check, keys, report, serve, show, store, tail
-from proxy.cli.terminal import printable
+from proxy.cli import alerts, budgets, check, demo, grafana, keys, report, serve, show, store, tail
 from proxy.problem import Problem
+from proxy.text import printable
 
 app = typer.Typer(
     help="A transparent proxy that meters, prices and records every LLM API call.",
@@ -18,9 +18,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (serve.serve, report.report, tail.tail, show.show, check.check):
+for command in (serve.serve, report.report, tail.tail, show.show, check.check, demo.demo):
     app.command()(command)
-for group in (keys, budgets, alerts, store):
+for group in (keys, budgets, alerts, grafana, store):
     app.add_typer(group.app, name=group.__name__.rpartition(".")[2])
 
 

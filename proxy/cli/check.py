@@ -5,8 +5,8 @@ import asyncio
 import typer
 
 from proxy.cli.options import Config, DataDir
-from proxy.cli.terminal import printable
 from proxy.config.loading import find_file, load
+from proxy.text import printable
 
 
 def check(config: Config = None, data_dir: DataDir = None) -> None:

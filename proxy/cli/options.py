@@ -1,9 +1,10 @@
 """The options that commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from pydantic import TypeAdapter, ValidationError
 
 from proxy.config.loading import find_file, load
 from proxy.config.settings import Settings
@@ -39,3 +40,11 @@ def pairs_from(option: str, values: list[str] | None) -> dict[str, str]:
     if len(named) < len(pairs):
         raise Problem(f"{option} takes each name once")
     return named
+
+
+def checked(what: str, kind: Any, value: str) -> Any:
+    """Validate a flag as the setting of that kind would be."""
+    try:
+        return TypeAdapter(kind).validate_python(value)
+    except ValidationError as error:
+        raise Problem(f"{what}: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None

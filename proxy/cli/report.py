@@ -1,6 +1,5 @@
 """meterhouse report"""
 
-import csv
 import json
 import sys
 from decimal import Decimal
@@ -12,8 +11,9 @@ import typer
 from analytics.errors import QueryError
 from proxy.cli.asking import NoData, ask
 from proxy.cli.options import Config, DataDir, Where, pairs_from, settings_from
-from proxy.cli.terminal import dollars, print_table, printable
+from proxy.cli.terminal import dollars, print_table
 from proxy.problem import Problem
+from proxy.text import as_csv, printable
 
 Row = dict[str, Any]
 
@@ -64,20 +64,11 @@ def report(
     if format is Format.JSON:
         print(json.dumps({"rows": rows}, indent=2))
     elif format is Format.CSV:
-        writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow([*map(_inert, groups), *MEASURES])
-        for row in rows:
-            writer.writerow([*(_inert(row[g]) for g in groups), *(row[m] for m in MEASURES)])
+        sys.stdout.write(as_csv([*groups, *MEASURES], rows))
     elif any(row["requests"] for row in rows):
         _print_rows(rows, groups)
     else:
         print(f"No requests are recorded for that in {settings.data_dir}.")
-
-
-def _inert(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    text = printable(text)
-    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def _print_rows(rows: list[Row], groups: tuple[str, ...]) -> None:

@@ -1,5 +1,6 @@
 """meterhouse serve"""
 
+import sys
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -43,7 +44,7 @@ def serve(
     from proxy import server
 
     def announce(url: str, runtime: "Runtime") -> None:
-        print(_banner(settings, file, url, runtime.books.keys.ever_defined), flush=True)
+        print(_banner(settings, file, url, runtime), flush=True)
 
     uvloop.run(server.serve(settings, read, announce))
 
@@ -54,12 +55,13 @@ def _budget(budget: BudgetSettings) -> str:
     return f"{budget.name}: ${budget.usd:,f} {span}{each}, {budget.enforce}"
 
 
-def _banner(settings: Settings, file: Path | None, url: str, has_keys: bool) -> str:
+def _banner(settings: Settings, file: Path | None, url: str, runtime: "Runtime") -> str:
     budgets = [_budget(budget) for budget in settings.budgets[:_BUDGETS_SHOWN]] or ["none"]
     if len(settings.budgets) > _BUDGETS_SHOWN:
         budgets.append(f"and {len(settings.budgets) - _BUDGETS_SHOWN} more")
-    needs_key = has_keys and not settings.allow_anonymous
+    needs_key = runtime.books.keys.ever_defined and not settings.allow_anonymous
     token_file = DataFolder(settings.data_dir).admin_token
+    pass_ = f"#token={runtime.viewer_token}" if sys.stdout.isatty() else ""  # never in a log
     lines = [
         f"Meterhouse is listening on {url}",
         f"  Configuration  {file or 'none, so the defaults'}",
@@ -68,6 +70,7 @@ def _banner(settings: Settings, file: Path | None, url: str, has_keys: bool) -> 
         f"  Callers        {'need a Meterhouse key' if needs_key else 'need no Meterhouse key'}",
         "  Budgets        " + ("\n" + " " * 17).join(budgets),
         f"  Admin token    {'as configured' if settings.admin_token else token_file}",
+        f"  Console        {url}/meterhouse/{pass_}",
         "",
         "Point your programs at it:",
         f"  export OPENAI_BASE_URL={url}/v1",
@@ -78,4 +81,6 @@ def _banner(settings: Settings, file: Path | None, url: str, has_keys: bool) -> 
         lines.insert(4, f"  Local model    {settings.local.model or 'the default'}, loading")
     if any(upstream.api == "azure" for upstream in settings.upstreams.values()):
         lines.append(f"  export AZURE_OPENAI_ENDPOINT={url}")
-    return "\n".join([*lines, "", "Then see what they cost with: meterhouse report"])
+    return "\n".join(
+        [*lines, "", "Then see what they cost in the console, or with: meterhouse report"]
+    )

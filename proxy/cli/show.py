@@ -7,8 +7,9 @@ import typer
 
 from proxy.cli.asking import ask, segment
 from proxy.cli.options import AsJson, Config, DataDir, settings_from
-from proxy.cli.terminal import dollars, print_table, printable
+from proxy.cli.terminal import dollars, print_table
 from proxy.problem import Problem
+from proxy.text import printable
 
 Record = dict[str, Any]
 

@@ -13,8 +13,9 @@ import typer
 from proxy.admin.question import Question
 from proxy.cli.asking import NoData, ServerGone, ask, ask_server
 from proxy.cli.options import Config, DataDir, Where, pairs_from, settings_from
-from proxy.cli.terminal import dollars, printable
+from proxy.cli.terminal import dollars
 from proxy.ledger.folder import DataFolder
+from proxy.text import printable
 
 Record = dict[str, Any]
 

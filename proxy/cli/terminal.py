@@ -6,12 +6,7 @@ from decimal import Decimal
 
 from rich.cells import cell_len
 
-
-def printable(text: str) -> str:
-    """Escape what a terminal would obey: control codes, and changes of direction."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+from proxy.text import printable
 
 
 def dollars(amount: str | Decimal | None) -> str:

@@ -32,6 +32,7 @@ class DataFolder:
         self.clickhouse = path / "clickhouse"
         self.admin_token = path / "admin_token"
         self.keys_required = path / "keys_required"
+        self.simulated = path / "simulated"
         self._note = path / "server.json"
         self._lock: int | None = None
 

@@ -34,6 +34,10 @@ MIGRATIONS = [
     CREATE INDEX pending ON deliveries (receiver, due) WHERE state = 'pending';
     CREATE TABLE raised (key TEXT PRIMARY KEY, until REAL NOT NULL);
     """,
+    """
+    ALTER TABLE deliveries ADD COLUMN published INTEGER NOT NULL DEFAULT 0;
+    CREATE INDEX unpublished ON deliveries (alert) WHERE NOT published;
+    """,
 ]
 
 

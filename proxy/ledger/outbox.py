@@ -1,7 +1,7 @@
 """Alerts and their deliveries. One is queued in the same commit as whatever caused it."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from proxy.ledger.database import Database
@@ -32,7 +32,7 @@ class Outbox:
 
     def add(self, delivery: Delivery, on_commit: Callable[[], object] | None = None) -> None:
         places = ", ".join("?" * len(delivery))
-        self._database.write(f"INSERT INTO deliveries VALUES ({places})", *delivery)
+        self._database.write(f"INSERT INTO deliveries VALUES ({places}, 0)", *delivery)
         if on_commit:
             self._database.after_commit(on_commit)
 
@@ -55,6 +55,16 @@ class Outbox:
     def latest(self, limit: int) -> list[Delivery]:
         rows = self._database.read(f"{_SELECT} ORDER BY rowid DESC LIMIT ?", limit)
         return [Delivery(*row) for row in rows]
+
+    def unpublished(self, limit: int) -> dict[str, bytes]:
+        """The bodies of alerts that ClickHouse doesn't have yet, by id."""
+        sql = "SELECT alert, body FROM deliveries WHERE NOT published LIMIT ?"
+        return dict(self._database.read(sql, limit))
+
+    async def mark_published(self, alerts: Iterable[str]) -> None:
+        for alert in alerts:
+            self._database.write("UPDATE deliveries SET published = 1 WHERE alert = ?", alert)
+        await self._database.committed()
 
     def retry_all(self) -> None:
         self._database.write("UPDATE deliveries SET due = 0 WHERE state = 'pending'")

@@ -52,10 +52,14 @@ class Price(NamedTuple):
     list_nanos: int | None
     source: CostSource
     gaps: list[str]
+    kinds: dict[str, int]
+    """`nanos`, split by what it pays for."""
+    saved: int = 0
+    """What the prompt cache saved. Writes cost extra, so it can be negative."""
 
 
-FREE = Price(0, 0, "free", [])
-UNPRICED = Price(None, None, "unpriced", [])
+FREE = Price(0, 0, "free", [], {})
+UNPRICED = Price(None, None, "unpriced", [], {})
 
 
 class Pricer:
@@ -93,28 +97,38 @@ class Pricer:
         """Round once, after summing the items and applying the account's discount."""
         if usage.stated_usd is not None:
             stated = to_nanos(usage.stated_usd)
-            return Price(stated, stated, "provider", [])
+            return Price(stated, stated, "provider", [], {"other": stated})
         if not usage.items:
             return FREE
         tier = tuple(usage.tier.items())
         slot = int(time.timestamp()) // _SLOT_S
-        total, sources, gaps = Decimal(0), [], []
+        costs: dict[str, Decimal] = {}
+        saved, sources, gaps = Decimal(0), [], []
         for item in usage.items:
             is_main = item.model in ("", answered)
             names = (asked, answered or asked) if is_main else (item.model, item.model)
             card, source = self._card(account, *names, tier, slot, self.price_list.version)
-            cost = card.cost(item.counts) if card else None
-            if card is None or cost is None:
+            own = card.costs(item.counts) if card else None
+            if card is None or own is None:
                 gaps.append(f"model={names[1]}")
-            else:
-                total += cost
-                sources.append(source)
-                gaps += card.gaps(item.counts)
+                continue
+            if "cache_read" in own or "cache_write" in own:
+                saved += (card.uncached_cost(item.counts) or 0) - sum(own.values())
+            costs = (
+                {k: costs.get(k, 0) + own.get(k, Decimal(0)) for k in costs | own} if costs else own
+            )
+            sources.append(source)
+            gaps += card.gaps(item.counts)
         if not sources:
             return UNPRICED
-        listed = to_nanos(total)
-        paid = listed if account.multiplier == 1 else to_nanos(total * account.multiplier)
-        return Price(paid, listed, sources[0], gaps)
+        total, paid, kinds = Decimal(0), 0, {}
+        for kind, cost in costs.items():  # rounding the running total makes the parts add up
+            total += cost
+            kinds[kind] = to_nanos(total * account.multiplier) - paid
+            paid += kinds[kind]
+        listed = paid if account.multiplier == 1 else to_nanos(total)
+        saved_nanos = to_nanos(saved * account.multiplier) if saved else 0
+        return Price(paid, listed, sources[0], gaps, kinds, saved_nanos)
 
     def ceiling(
         self, account: Account, model: str, tier: dict[str, str], time: datetime

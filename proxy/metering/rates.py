@@ -32,6 +32,18 @@ _WHOLES = {
     for name, unit in _UNITS.items()
 }
 """For each unit, the units whose counts include it: a cache read is also an input token."""
+_KINDS = {
+    "cache_read_tokens": "cache_read",
+    "cache_write_tokens": "cache_write",
+    "output_reasoning_tokens": "reasoning",
+    "input_tokens": "input",
+    "output_tokens": "output",
+}
+"""What a cost is split into, narrowest first. Fees for tools and requests are `other`."""
+
+
+def _kind(unit: str) -> str:
+    return next((kind for of, kind in _KINDS.items() if of == unit or of in _WHOLES[unit]), "other")
 
 
 def scaled(rate: Rate, factor: Decimal) -> Rate:
@@ -45,6 +57,7 @@ class _Line(NamedTuple):
     rate: Rate
     per: int
     wholes: tuple[str, ...]
+    kind: str
 
 
 class RateCard:
@@ -58,7 +71,13 @@ class RateCard:
         self.tier_starts = {tier.start for rate in tiered for tier in rate.tiers}
         units = {_UNIT_OF_RATE[name]: rate for name, rate in self.rates.items()}
         self._lines = [
-            _Line(unit, units[unit], _UNITS[unit]["per"], tuple(_WHOLES[unit] & units.keys()))
+            _Line(
+                unit,
+                units[unit],
+                _UNITS[unit]["per"],
+                tuple(_WHOLES[unit] & units.keys()),
+                _kind(unit),
+            )
             for unit in sorted(units, key=lambda unit: len(_WHOLES[unit]), reverse=True)
         ]
         self._covered = {
@@ -73,22 +92,37 @@ class RateCard:
             self._covered.update(_UNITS)
 
     def cost(self, counts: Mapping[str, int]) -> Decimal | None:
-        """Price each token once, at the narrowest rate that fits. None if no rate fits any."""
+        costs = self.costs(counts)
+        return None if costs is None else sum(costs.values(), Decimal(0))
+
+    def costs(self, counts: Mapping[str, int]) -> dict[str, Decimal] | None:
+        """By kind, each token once, at the narrowest rate that fits. None if no rate fits any."""
         if counts and self._covered.isdisjoint(counts):
             return None
         size = counts.get("context_tokens") or counts.get("input_tokens", 0)
         left = {**counts, "requests": 1}
-        total = Decimal(0)
-        for unit, rate, per, wholes in self._lines:
+        costs: dict[str, Decimal] = {}
+        for unit, rate, per, wholes, kind in self._lines:
             count = left.get(unit, 0)
             if count > 0:
                 for whole in wholes:  # real answers have parts that exceed their whole
                     if whole in counts:
                         count = min(count, left[whole])
-                total += (rate if isinstance(rate, Decimal) else _at(rate, size)) * count / per
+                each = rate if isinstance(rate, Decimal) else _at(rate, size)
+                cost = each * count / per
+                if unit == "output_tokens" and "reasoning" not in costs:
+                    thought = min(counts.get("output_reasoning_tokens", 0), count)
+                    if thought > 0:
+                        costs["reasoning"] = each * thought / per
+                        cost -= costs["reasoning"]
+                costs[kind] = costs[kind] + cost if kind in costs else cost
                 for whole in wholes:
                     left[whole] = left.get(whole, 0) - count
-        return total
+        return costs
+
+    def uncached_cost(self, counts: Mapping[str, int]) -> Decimal | None:
+        """What the same tokens would cost if none were read from a cache, or written to one."""
+        return self.cost({unit: n for unit, n in counts.items() if not unit.startswith("cache_")})
 
     def gaps(self, counts: Mapping[str, int]) -> list[str]:
         return [*self._gaps, *(unit for unit in counts if unit not in self._covered)]

@@ -2,11 +2,11 @@
 
 from time import monotonic
 
-from analytics.money import format_usd
 from analytics.record import Attempt, Item, UsageSource
 from proxy.dialects.endpoints import Billing
 from proxy.dialects.facts import Usage
 from proxy.failures import log_defect
+from proxy.metering.entries import set_price
 from proxy.metering.pricing import FREE, UNPRICED
 from proxy.pipeline.context import Bill, Call, Context, milliseconds
 
@@ -45,28 +45,12 @@ def _bill(ctx: Context, call: Call, usage: Usage | None, source: UsageSource) ->
         return Bill(attempt, FREE, 0)
     else:
         price = ctx.services.pricer.price(account, asked, reading.model, usage, ctx.time)
-        attempt.tier, attempt.items = usage.tier, usage.items
-        for item in usage.items:
-            get = item.counts.get
-            attempt.input_tokens += get("input_tokens", 0)
-            attempt.cache_read_tokens += get("cache_read_tokens", 0)
-            attempt.cache_write_tokens += get("cache_write_tokens", 0)
-            attempt.output_tokens += get("output_tokens", 0)
-            attempt.reasoning_tokens += get("output_reasoning_tokens", 0)
-    attempt.cost_usd, attempt.list_cost_usd = in_dollars(price.nanos, price.list_nanos)
-    attempt.cost_source, attempt.price_gaps = price.source, price.gaps
+    set_price(attempt, price, usage)
     charged = price.nanos
     if charged is None and usage and call.hold:
         # An answer that names an unknown model must not make a priced request free.
         charged = ctx.services.pricer.price(account, asked, asked, usage, ctx.time).nanos
     return Bill(attempt, price, min(charged or 0, _MAX_CHARGE))
-
-
-def in_dollars(nanos: int | None, list_nanos: int | None) -> tuple[str | None, str | None]:
-    if nanos is None or list_nanos is None:
-        return None, None
-    usd = format_usd(nanos)
-    return usd, usd if list_nanos == nanos else format_usd(list_nanos)
 
 
 def _billed_usage(ctx: Context, call: Call, sent: bool) -> tuple[Usage | None, UsageSource]:

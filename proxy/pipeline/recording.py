@@ -3,11 +3,11 @@
 from time import monotonic
 
 from analytics.money import format_usd
-from analytics.record import Attempt, Charge, Outcome, Record
-from proxy.metering.pricing import Price
-from proxy.pipeline.billing import in_dollars
+from analytics.record import Charge, Outcome, Record
+from proxy.metering.entries import add_attempt, set_total
 from proxy.pipeline.context import Bill, Call, Context, milliseconds
 from proxy.policy.budget import Counter
+from proxy.policy.holds import BudgetRefusal
 
 
 def build_record(ctx: Context, bills: list[Bill], interrupted: bool = False) -> Record:
@@ -42,7 +42,7 @@ def build_record(ctx: Context, bills: list[Bill], interrupted: bool = False) -> 
         stages=ctx.stages(now) if ctx.slot or not interrupted else [],
     )
     for bill in bills:
-        _add(record, bill.attempt)
+        add_attempt(record, bill.attempt)
     if bills:
         last = bills[-1].attempt
         if not ctx.calls[-1].setback:
@@ -50,9 +50,10 @@ def build_record(ctx: Context, bills: list[Bill], interrupted: bool = False) -> 
         record.upstream, record.model, record.edits = last.upstream, last.model, ctx.calls[-1].edits
     if len(bills) > 1:
         record.attempts.sort(key=lambda attempt: attempt.start_ms)
-    _total(record, [bill.price for bill in bills])
+    set_total(record, [bill.price for bill in bills])
     if ctx.services.policy.budgets.all:
         _charges(record, ctx.calls, bills)
+        record.refused_by = _refuser(ctx)
     return record
 
 
@@ -76,29 +77,11 @@ def _ending(ctx: Context) -> tuple[int, Outcome, str]:
     return call.status, "ok", ""
 
 
-def _add(record: Record, attempt: Attempt) -> None:
-    record.attempts.append(attempt)
-    record.input_tokens += attempt.input_tokens
-    record.cache_read_tokens += attempt.cache_read_tokens
-    record.cache_write_tokens += attempt.cache_write_tokens
-    record.output_tokens += attempt.output_tokens
-    record.reasoning_tokens += attempt.reasoning_tokens
-    if attempt.usage_source != "none" and record.usage_source != "estimated":
-        record.usage_source = attempt.usage_source
-
-
-def _total(record: Record, prices: list[Price]) -> None:
-    """One attempt with no price makes the whole cost unknown."""
-    nanos = list_nanos = 0
-    for price in prices:
-        if price.nanos is None or price.list_nanos is None:
-            record.cost_usd, record.list_cost_usd, record.cost_source = None, None, "unpriced"
-            return
-        nanos += price.nanos
-        list_nanos += price.list_nanos
-        if price.source != "free":
-            record.cost_source = price.source
-    record.cost_usd, record.list_cost_usd = in_dollars(nanos, list_nanos)
+def _refuser(ctx: Context) -> str:
+    """The budget that refused the request, or sent it to its fallback."""
+    if isinstance(ctx.failure, BudgetRefusal):
+        return ctx.failure.tab.counter.budget.settings.name
+    return ctx.diverted_by[0].settings.name if ctx.diverted_by else ""
 
 
 def _charges(record: Record, calls: list[Call], bills: list[Bill]) -> None:

@@ -73,6 +73,8 @@ class Budget:
         self.counters: dict[str, Counter] = {}
         self.overrides: dict[str | None, Override] = {}
         self.since, self.caught_up = 0.0, True
+        self.changed: set[Counter] = set()
+        """The counters that dashboards have not yet seen as they are."""
         self._table = table
         self._alerts = alerts
         self.configure(settings)
@@ -101,7 +103,7 @@ class Budget:
         zone = ZoneInfo(self.settings.timezone)
         window = window_at(now, self.settings.window, zone)
         rows = self._table.load(self.id, window.start) if restore else []
-        self.window, self.counters = window, {}
+        self.window, self.counters, self.changed = window, {}, set()
         for row in rows:
             counter = self.counters[row.subject] = Counter(self, row.subject)
             counter.spent, counter.earlier = row.charged + row.earlier, row.earlier
@@ -153,6 +155,7 @@ class Budget:
 
     def review(self, counter: Counter, now: float) -> None:
         """Raise the alerts that the counter's spend calls for."""
+        self.changed.add(counter)
         if not (counter.spent and self._thresholds):
             return
         limit = self.limit(counter.subject, counter.plan, now)

@@ -43,7 +43,10 @@ def test_installed(new_proxy, tmp_path, source):
     proxy = new_proxy(program=venv / "bin" / "meterhouse").start()
     _, record = proxy.call(*CHAT.request(stream=True))
     assert (record["cost_usd"], record["counted_input_tokens"]) == (CHAT.usd, 10)
+    assert proxy.send("/meterhouse/main.js").status == 200
+    assert proxy.admin("panels/total").json["rows"] == [{"usd": CHAT.usd, "calls": 1}]
     assert proxy.stop() == 0
+    assert "[grafana]" in proxy.run("grafana", "export", "out").stderr
     assert "$0.003500" in proxy.output("report")
     without_torch = proxy.run("serve", "--local")
     assert (without_torch.returncode, without_torch.stderr.count("\n")) == (1, 1)

@@ -5,14 +5,20 @@ import subprocess
 import sys
 from urllib.parse import urlencode
 
+from dashboards.grafana.sources import Reader
 from tests.harness.process import eventually, free_port
 
 _CONFIG = """<clickhouse><listen_host>127.0.0.1</listen_host><http_port>{port}</http_port>
 <users_config>users.xml</users_config></clickhouse>"""
-_USERS = """<clickhouse><profiles><default/></profiles><quotas><default/></quotas><users>
+_USERS = """<clickhouse><profiles><default/><reader><readonly>2</readonly></reader></profiles>
+<quotas><default/></quotas><users>
 <default><password/><networks><ip>127.0.0.1</ip></networks></default>
 <meter><password>p@ss</password><networks><ip>127.0.0.1</ip></networks></meter>
+<grafana><password>read</password><networks><ip>127.0.0.1</ip></networks><profile>reader</profile>
+<grants>{grants}</grants></grafana>
 </users></clickhouse>"""
+DASHBOARDS = "dashboards"
+"""The database on which the user grafana has the grants that the commands tell people to give."""
 _SERVE = """
 import os, sys, chdb
 os.chdir(sys.argv[1])
@@ -29,7 +35,9 @@ class ClickHouse:
         self.port = free_port()
         self.process = None
         (folder / "config.xml").write_text(_CONFIG.format(port=self.port))
-        (folder / "users.xml").write_text(_USERS)
+        statements = Reader.at(self.url(DASHBOARDS), takes_login=False).grants()[1:]
+        grants = "".join(f"<query>{each.partition(' TO ')[0]}</query>" for each in statements)
+        (folder / "users.xml").write_text(_USERS.format(grants=grants))
 
     def url(self, database, password="p%40ss"):
         return f"http://meter:{password}@127.0.0.1:{self.port}/{database}"
@@ -39,6 +47,9 @@ class ClickHouse:
         self.process = subprocess.Popen(command, cwd=self.folder.parent)
         eventually(self._is_up)
         return self
+
+    def running(self):
+        return self if self.process and self.process.poll() is None else self.start()
 
     def kill(self):
         if self.process:

@@ -171,3 +171,24 @@ def test_rate_cards_agree_with_genai_prices_on_every_model():
         assert (RateCard(rates).cost(counts) or 0) == expected, model.id
         compared += 1
     assert compared > 2000
+
+
+def test_a_cost_is_split_by_kind_and_the_caches_saving_is_net_of_writes():
+    counts = {"cache_read_tokens": 500, "cache_write_tokens": 300, "output_reasoning_tokens": 40}
+    found = price("anthropic", "claude-haiku-4-5", PLAIN | counts | {"web_searches": 1})
+    expected = {"input": 200, "cache_read": 50, "cache_write": 375, "output": 300}
+    expected |= {"reasoning": 200, "other": 10_000}
+    assert found.kinds == {kind: amount * 1000 for kind, amount in expected.items()}
+    assert found.saved == (450 - 75) * 1000
+    only_written = price("anthropic", "claude-haiku-4-5", PLAIN | {"cache_write_tokens": 1000})
+    assert only_written.saved == -250_000
+
+
+def test_the_kinds_add_up_to_the_cost_whatever_the_rounding():
+    chance = random.Random(1)
+    for _ in range(20):
+        units = (*PLAIN, "cache_read_tokens", "output_reasoning_tokens")
+        counts = {unit: chance.randrange(1, 999) for unit in units}
+        found = price("openai", "gpt-5-mini", counts, price_multiplier=Decimal("0.3337"))
+        assert sum(found.kinds.values()) == found.nanos
+        assert min(found.kinds.values()) >= 0

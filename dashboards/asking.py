@@ -1,0 +1,86 @@
+"""Runs the catalogue's SQL for the console. Whatever a person chose is bound, never pasted."""
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Self
+
+import msgspec
+from clickhouse_connect.driver import Client
+
+from analytics.errors import QueryError
+from analytics.selection import DIMENSIONS, Selection, Statement, check_name
+from dashboards.choices import TAG_NAMES, choices
+from dashboards.panel import Panel, Scope
+from dashboards.sql import DAY_S, step_s
+from dashboards.views import VIEWS
+
+DEFAULT_DAYS = 30
+_EARLIEST_S = 8 * DAY_S
+"""Panels look a week behind a range's end, and ClickHouse's times start in 1970."""
+_CHOOSABLE = ("tags", *(name for name in DIMENSIONS if name != "session"))
+
+
+def catalogue() -> list[dict[str, Any]]:
+    views: list[dict[str, Any]] = msgspec.json.decode(msgspec.json.encode(VIEWS))
+    for view in views:
+        for panel in view["panels"]:
+            del panel["sql"]
+    return views
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A range of whole seconds, and filters."""
+
+    selection: Selection
+    since: int
+    until: int
+    tag: str
+
+    @classmethod
+    def parse(cls, params: Mapping[str, str]) -> Self:
+        selection = Selection.parse(params, ("tag",))
+        until = selection.until.timestamp() if selection.until else time.time()
+        end = max(math.ceil(until), _EARLIEST_S)
+        start = int(selection.since.timestamp()) if selection.since else end - DEFAULT_DAYS * DAY_S
+        return cls(selection, min(max(start, 0), end), end, params.get("tag", ""))
+
+    def panel(self, panel: Panel, client: Client) -> dict[str, Any]:
+        statement = Statement()
+        return {
+            "rows": statement.rows(client, self._scope(statement).fill(panel.sql)),
+            "since": datetime.fromtimestamp(self.since, UTC),
+            "until": datetime.fromtimestamp(self.until, UTC),
+            "step_s": step_s(self.until - self.since),
+        }
+
+    def choices(self, name: str, client: Client) -> dict[str, Any]:
+        """`tags` asks for the names of tags."""
+        statement = Statement()
+        of = TAG_NAMES if name == "tags" else statement.dimension(name)
+        rows = statement.rows(client, self._scope(statement).fill(choices(of)))
+        return {"choices": [row["choice"] for row in rows]}
+
+    def _scope(self, statement: Statement) -> Scope:
+        filters = self.selection.filters
+        matching, can_roll_up = statement.matching(filters), "session" not in filters
+        return Scope(
+            since=f"toDateTime({self.since}, 'UTC')",
+            until=f"toDateTime({self.until}, 'UTC')",
+            zone=statement.text(self.selection.zone.key),
+            filters=matching,
+            rollup_filters=matching if can_roll_up else "0",
+            can_roll_up=str(int(can_roll_up)),
+            any_model=str(int("model" not in filters)),
+            any_upstream=str(int("upstream" not in filters)),
+            tag=statement.text(self.tag),
+        )
+
+
+def check_choosable(name: str) -> None:
+    if name == "session":
+        raise QueryError("sessions are too many to list: the Spend view has the dearest")
+    check_name("name", name, _CHOOSABLE)

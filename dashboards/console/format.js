@@ -1,0 +1,53 @@
+// Numbers and times as people read them. Exports keep the exact values.
+
+const number = (value, options) => Number(value).toLocaleString("en-US", options);
+const places = (digits) => ({ minimumFractionDigits: digits, maximumFractionDigits: digits });
+const DOLLARS = { style: "currency", currency: "USD" };
+
+function usd(value) {
+  const size = Math.abs(value);
+  if (size === 0 || size >= 0.1) return number(value, { ...DOLLARS, ...places(2) });
+  return number(value, { ...DOLLARS, maximumSignificantDigits: 3, minimumSignificantDigits: 2 });
+}
+
+function ms(value) {
+  if (value >= 120000) return `${number(value / 60000, places(1))} min`;
+  if (value >= 1000) return `${number(value / 1000, places(value < 10000 ? 2 : 1))} s`;
+  return `${number(value, places(value < 10 ? 2 : 0))} ms`;
+}
+
+function share(value) {
+  if (value > 0 && value < 0.001) return "<0.1%";
+  return number(value, { style: "percent", ...places(1) });
+}
+
+export const day = (time) => new Date(time).toLocaleDateString(undefined, { month: "short", day: "numeric" });
+
+export const clock = (time, second) =>
+  new Date(time).toLocaleTimeString(undefined, { hour: "2-digit", minute: "2-digit", second, hourCycle: "h23" });
+
+const FORMATS = {
+  usd,
+  ms,
+  share,
+  count: (value) => number(value, places(0)),
+  rate: (value) => number(value, places(value < 10 ? 1 : 0)),
+  change: (value) => number(value, { style: "percent", signDisplay: "exceptZero", ...places(1) }),
+  time: (value) => `${day(value)}, ${clock(value)}`,
+  second: (value) => `${day(value)}, ${clock(value, "2-digit")}`,
+};
+
+export const isNumber = (unit) => unit in FORMATS && unit !== "time" && unit !== "second";
+
+export function format(unit, value) {
+  if (value === null || value === undefined || value === "") return "–";
+  return (FORMATS[unit] ?? String)(value);
+}
+
+/** For an axis, where room is short. */
+export function brief(unit, value) {
+  const compact = { notation: "compact", maximumSignificantDigits: 3 };
+  if (unit === "usd") return number(value, { ...DOLLARS, ...compact });
+  if (unit === "ms") return value >= 1000 ? `${number(value / 1000, compact)} s` : `${number(value, compact)} ms`;
+  return number(value, compact);
+}

@@ -1,0 +1,106 @@
+// The console's frame. It draws whatever the URL asks for.
+
+import { ask, hasToken, keepToken, signOut } from "./api.js";
+import { showDetail } from "./detail.js";
+import { el, every, fault } from "./dom.js";
+import { exportButton } from "./download.js";
+import { brand, signIn, welcome } from "./entrance.js";
+import { get, link, selection } from "./place.js";
+import { requestList } from "./requests.js";
+import { toolbar } from "./toolbar.js";
+import { panels } from "./view.js";
+
+const REQUESTS = { id: "requests", title: "Requests" };
+const THEME = "meterhouse-theme";
+const root = document.documentElement;
+
+let catalogue;
+let hasRecords;
+let shown;
+let leaving = new AbortController();
+
+function switchTheme() {
+  const isDark = (root.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches && "dark")) === "dark";
+  root.dataset.theme = isDark ? "light" : "dark";
+  localStorage.setItem(THEME, root.dataset.theme);
+}
+
+function header(views, current) {
+  const tabs = views.map((view) =>
+    link({ view: view.id, request: null }, { id: `view-${view.id}`, "aria-current": view === current && "page" }, view.title));
+  return el("header", { class: "top" },
+    catalogue.simulated && el("p", { class: "simulated" }, el("b", {}, "Simulated data."), " No provider was called, and no money was spent."),
+    el("div", {}, brand(), el("nav", { "aria-label": "Views" }, tabs),
+      el("button", { class: "quiet", onclick: switchTheme }, "Theme"),
+      el("button", { class: "quiet", onclick: signOut }, "Sign out")));
+}
+
+function content(view, signal) {
+  if (!hasRecords) {
+    every(2, signal, async () => (hasRecords = await anyRecords().catch(() => false)) && draw());
+    return welcome();
+  }
+  if (view !== REQUESTS) return [toolbar(view.title), panels(view, signal)];
+  const params = () => ({ ...selection(), limit: 1000 });
+  return [toolbar(view.title, exportButton("requests", "requests", params, {}, "Export CSV")), requestList(signal)];
+}
+
+/** Rollups outlive records. */
+async function anyRecords() {
+  return (await ask("requests", { limit: 1 })).requests.length > 0 || (await ask("spend")).rows[0].requests > 0;
+}
+
+function replacePage(...children) {
+  const focused = document.activeElement;
+  const refocus = focused?.id || focused?.form?.dataset.opener;
+  document.body.replaceChildren(...children);
+  if (focused !== document.body) (document.getElementById(refocus) ?? document.querySelector("main"))?.focus({ preventScroll: true });
+}
+
+function draw() {
+  leaving.abort();
+  leaving = new AbortController();
+  const views = [...catalogue.views, REQUESTS];
+  const view = views.find(({ id }) => id === get("view")) ?? views[0];
+  const main = el("main", { tabindex: -1 }, content(view, leaving.signal));
+  const skip = el("button", { class: "skip", onclick: () => main.focus() }, "Skip to the content");
+  document.title = `${view.title} · Meterhouse`;
+  replacePage(skip, header(views, view), main);
+}
+
+/** Opening a request leaves the page behind it as it is. */
+function follow() {
+  if (!catalogue) return;
+  const query = new URLSearchParams(location.search);
+  query.delete("request");
+  if (shown !== String(query)) draw();
+  shown = String(query);
+  showDetail();
+}
+
+async function start() {
+  leaving.abort();
+  catalogue = shown = undefined;
+  const given = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (given) {
+    keepToken(given);
+    history.replaceState(null, "", location.pathname + location.search);
+  }
+  if (!hasToken()) {
+    document.body.replaceChildren(signIn(start));
+    return document.querySelector("[type=password]").focus();
+  }
+  try {
+    [catalogue, hasRecords] = await Promise.all([ask("panels"), anyRecords().catch(() => true)]);
+    follow();
+  } catch (error) {
+    const retry = el("button", { onclick: error.status === 403 ? signOut : start }, "Try again");
+    if (hasToken()) replacePage(el("main", {}, el("div", { class: "card sign-in" }, brand(), fault(error), retry)));
+  }
+}
+
+if (localStorage.getItem(THEME)) root.dataset.theme = localStorage.getItem(THEME);
+addEventListener("popstate", follow);
+addEventListener("hashchange", start);
+addEventListener("signedout", start);
+start();

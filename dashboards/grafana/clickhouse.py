@@ -1,0 +1,83 @@
+"""The four views, for the official ClickHouse plugin.
+
+Grafana's formats don't escape a backslash, and callers choose the values of filters. So a
+variable's value is the hex of its text.
+"""
+
+from typing import Any
+
+from grafana_foundation_sdk.builders import dashboard
+from grafana_foundation_sdk.cog.builder import Builder
+from grafana_foundation_sdk.cog.runtime import UnknownDataquery
+from grafana_foundation_sdk.cog.variants import Dataquery
+from grafana_foundation_sdk.models import dashboard as model
+from grafana_foundation_sdk.models.common import DataSourceRef
+
+from dashboards.choices import FILTERS, TAG_NAMES, choices
+from dashboards.grafana.looks import as_json, draw, new_dashboard
+from dashboards.grafana.sources import CLICKHOUSE_UID, PLUGIN
+from dashboards.panel import Scope, View
+
+_SOURCE = DataSourceRef(PLUGIN, CLICKHOUSE_UID)
+_TIME_SERIES, _TABLE = 0, 1
+_TAG = "unhex('${tag}')"
+_VARIABLES = {name: name for name in FILTERS} | {"tag_value": f"tags[{_TAG}]"}
+
+_UNFILTERED = Scope(
+    since="toDateTime($__fromTime, 'UTC')",
+    until="toDateTime($__toTime, 'UTC')",
+    zone="replaceOne('${__timezone}', 'utc', 'UTC')",
+    filters="1",
+    rollup_filters="1",
+    can_roll_up="1",
+    any_model="($__conditionalAll(0, $model))",
+    any_upstream="($__conditionalAll(0, $upstream))",
+    tag=_TAG,
+)
+_FILTERS = " AND ".join(
+    f"$__conditionalAll(hex({column}) IN (${{{name}:singlequote}}), ${name})"
+    for name, column in _VARIABLES.items()
+)
+_SCOPE = _UNFILTERED._replace(filters=_FILTERS, rollup_filters=_FILTERS)
+
+
+class _Query(Builder[Dataquery]):
+    def __init__(self, sql: str, is_chart: bool) -> None:
+        self._fields = {
+            "refId": "A",
+            "editorType": "sql",
+            "rawSql": _SCOPE.fill(sql),
+            "format": _TIME_SERIES if is_chart else _TABLE,
+            "pluginVersion": "4.20.0",
+        }
+
+    def build(self) -> Dataquery:
+        return UnknownDataquery(self._fields)
+
+
+def _variable(name: str, of: str) -> dashboard.QueryVariable:
+    """Of two columns, the plugin takes the first as the value and the second as its text."""
+    sql = _UNFILTERED.fill(f"SELECT hex(choice), choice FROM ({choices(of)})")
+    variable = (
+        dashboard.QueryVariable(name)
+        .label(name.replace("_", " ").capitalize())
+        .datasource(_SOURCE)
+        .query(sql)
+        .refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED)
+        .allow_custom_value(False)
+    )
+    if name not in _VARIABLES:
+        return variable
+    everything = model.VariableOption(text="All", value="$__all")
+    return variable.multi(True).include_all(True).current(everything)
+
+
+def clickhouse_dashboard(view: View) -> dict[str, Any]:
+    built = new_dashboard(view.id, view.title, "now-30d")
+    for name in (*FILTERS, "tag", "tag_value"):
+        built.with_variable(_variable(name, _VARIABLES.get(name, TAG_NAMES)))
+    for panel in view.panels:
+        is_chart = panel.kind in ("bars", "lines")
+        drawn = draw(panel).datasource(_SOURCE).with_target(_Query(panel.sql, is_chart))
+        built.with_panel(drawn.display_name("${__field.labels.name}") if is_chart else drawn)
+    return as_json(built)

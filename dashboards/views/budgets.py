@@ -1,0 +1,135 @@
+"""How each budget stands, where it is heading, and whom it has turned away."""
+
+from dashboards.panel import Column, Panel, View, series
+from dashboards.sql import DAY_S, RANGE, RECORDS, share, top_series
+
+_NOW = " It is as of now, whatever the range and filters."
+
+# A window that never ends has no start either, so its rate is since the budget came into force.
+_STANDINGS = f"""(
+  SELECT name, subject, enforce, spent_usd, limit_usd, window_end,
+    ifNull({share("spent_usd", "limit_usd")}, 1) AS used,
+    if(window_end IS NULL,
+      toFloat64(spent_usd - earlier_usd) / greatest(now() - counted_since, 3600),
+      toFloat64(spent_usd) / greatest(now() - window_start, (window_end - window_start) / 20)
+    ) AS usd_a_second,
+    toFloat64(spent_usd) + usd_a_second * (window_end - now()) AS projected_usd,
+    toFloat64(limit_usd - spent_usd) / nullIf(usd_a_second, 0) AS left_s,
+    if(used < 1 AND left_s < ifNull(window_end - now(), {365 * DAY_S}),
+      now('UTC') + toUInt32(least(left_s, 1e8)), NULL) AS runs_out
+  FROM _standings FINAL
+  WHERE budget_id IN (SELECT arrayJoin(argMax(in_force, time)) FROM _budgets)
+    AND ifNull(window_end > now(), 1)
+)"""
+
+_FULLEST = Panel(
+    id="fullest-budget",
+    title="Fullest budget",
+    description="The greatest share of a limit that is spent." + _NOW,
+    kind="stat",
+    columns=(Column("most", "Used", "share"), Column("budget", "")),
+    width=6,
+    sql=f"""SELECT maxOrNull(used) AS most, argMax(trim(name || ' ' || subject), used) AS budget
+FROM {_STANDINGS}""",
+)
+
+_AT_RISK = Panel(
+    id="budgets-at-risk",
+    title="Heading over",
+    description="Counters whose money will end before their window does." + _NOW,
+    kind="stat",
+    columns=(Column("heading", "Heading over", "count"), Column("spent", "already spent", "count")),
+    width=6,
+    sql=f"SELECT count(runs_out) AS heading, countIf(used >= 1) AS spent FROM {_STANDINGS}",
+)
+
+_REFUSED = Panel(
+    id="refused",
+    title="Refused",
+    description="Requests that a budget refused, and those that it sent to its fallback.",
+    kind="stat",
+    columns=(Column("refused", "Refused", "count"), Column("diverted", "diverted", "count")),
+    width=6,
+    sql=f"""{RANGE}
+SELECT countIf(outcome = 'refused') AS refused, countIf(outcome != 'refused') AS diverted
+FROM {RECORDS} AND refused_by != ''""",
+)
+
+_ALERT_COUNT = Panel(
+    id="alert-count",
+    title="Alerts",
+    description="Alerts of every type. Filters don't apply.",
+    kind="stat",
+    columns=(Column("alerts", "Alerts", "count"), Column("budgets", "about budgets", "count")),
+    width=6,
+    sql=f"""{RANGE}
+SELECT count() AS alerts, countIf(startsWith(type, 'budget.')) AS budgets
+FROM _alerts FINAL WHERE time >= t0 AND time < t1""",
+)
+
+_USE = Panel(
+    id="budget-use",
+    title="Use and outlook",
+    description="Each budget's ten fullest subjects. The burn rate is the window's mean." + _NOW,
+    kind="table",
+    columns=(
+        Column("name", "Budget"),
+        Column("subject", "Subject"),
+        Column("enforce", "Kind"),
+        Column("used", "Used", "share", bar="gauge"),
+        Column("spent_usd", "Spent", "usd"),
+        Column("limit_usd", "Limit", "usd"),
+        Column("usd_a_day", "Burn a day", "usd"),
+        Column("projected_usd", "Projected", "usd"),
+        Column("runs_out", "Runs out", "time"),
+        Column("window_end", "Resets", "time"),
+    ),
+    width=24,
+    sql=f"""SELECT name, subject, enforce, used, spent_usd, limit_usd,
+  usd_a_second * {DAY_S} AS usd_a_day, projected_usd, runs_out, window_end
+FROM {_STANDINGS} ORDER BY used DESC, name, subject LIMIT 10 BY name LIMIT 200""",
+)
+
+_BURN = Panel(
+    id="burn",
+    title="Charged to each budget",
+    description="A request counts towards every budget that it matches.",
+    kind="lines",
+    columns=series("Charged", "usd"),
+    width=12,
+    sql=top_series(
+        "(SELECT at, label, usd FROM (SELECT time AS at, charges.budget AS labels, "
+        f"charges.usd AS amounts FROM {RECORDS}) ARRAY JOIN labels AS label, amounts AS usd)",
+        "sum(usd)",
+    ),
+)
+
+_REFUSALS = Panel(
+    id="refusals",
+    title="Refusals by budget",
+    description="Requests that each budget refused, or sent to its fallback.",
+    kind="bars",
+    columns=series("Requests", "count"),
+    width=12,
+    sql=top_series(
+        f"(SELECT time AS at, refused_by AS label FROM {RECORDS} AND refused_by != '')", "count()"
+    ),
+)
+
+_ALERTS = Panel(
+    id="alerts",
+    title="Latest alerts",
+    description="The last twenty in the range. Filters don't apply.",
+    kind="table",
+    columns=(Column("time", "Time", "time"), Column("type", "Type"), Column("summary", "Alert")),
+    width=24,
+    sql=f"""{RANGE}
+SELECT time, type, summary FROM _alerts FINAL WHERE time >= t0 AND time < t1
+ORDER BY time DESC LIMIT 20""",
+)
+
+BUDGETS = View(
+    "budgets",
+    "Budgets",
+    (_FULLEST, _AT_RISK, _REFUSED, _ALERT_COUNT, _USE, _BURN, _REFUSALS, _ALERTS),
+)

@@ -1,0 +1,183 @@
+"""Who spent the money, on what, and where the month will end."""
+
+from dashboards.panel import Column, Panel, View, series
+from dashboards.sql import DAY_S, PAID, RANGE, RECORDS, REQUESTS, lines, share, top_series
+
+_COST = f"if({PAID}, cost_usd, 0)"
+_KINDS = {
+    "Fresh input": "input_usd",
+    "Cache reads": "cache_read_usd",
+    "Cache writes": "cache_write_usd",
+    "Output": "output_usd",
+    "Reasoning": "reasoning_usd",
+}
+
+_TOTAL = Panel(
+    id="total",
+    title="Spend",
+    description="The cost of all that has a price, but for calls on flat-rate subscriptions.",
+    kind="stat",
+    columns=(Column("usd", "Spend", "usd"), Column("calls", "requests", "count")),
+    width=6,
+    sql=f"""{RANGE}
+SELECT sum(cost) AS usd, sum(n) AS calls FROM {lines(f"{_COST} AS cost, {REQUESTS} AS n", "1")}""",
+)
+
+_CHANGE = Panel(
+    id="change",
+    title="Change",
+    description="Against the period of the same length just before.",
+    kind="stat",
+    columns=(Column("change", "Change", "change"), Column("before", "the period before", "usd")),
+    width=6,
+    sql=f"""{RANGE}, toDateTime(greatest(toInt64(t0) - (t1 - t0), 0), 'UTC') AS earlier
+SELECT {share("present - before", "before")} AS change, before
+FROM (SELECT sum(cost_usd) AS present FROM {lines("cost_usd")}) AS a,
+  (SELECT sum(cost_usd) AS before FROM {lines("cost_usd", PAID, "earlier", "t0")}) AS b""",
+)
+
+_FORECAST = Panel(
+    id="forecast",
+    title="Month's forecast",
+    description="The month in which the range ends, if the rest goes as the last 7 days did.",
+    kind="stat",
+    columns=(Column("usd", "Forecast", "usd"), Column("so_far", "so far this month", "usd")),
+    width=6,
+    sql=f"""{RANGE}, least(t1, now() + 1) AS today,
+  toDateTime(toStartOfMonth(today - 1, zone), zone) AS month_start,
+  greatest(today - {7 * DAY_S}, (SELECT min(bucket) FROM _spend_rollups)) AS observed
+SELECT so_far + toDecimal128(toFloat64(recent) / greatest(today - observed, {DAY_S})
+  * (addMonths(month_start, 1) - today), 9) AS usd, so_far
+FROM (SELECT sum(cost_usd) AS so_far FROM {lines("cost_usd", PAID, "month_start", "today")}) AS a,
+  (SELECT sum(cost_usd) AS recent
+   FROM {lines("cost_usd", PAID, f"today - {7 * DAY_S}", "today")}) AS b""",
+)
+
+_SAVINGS = Panel(
+    id="cache-savings",
+    title="Cache savings",
+    description="What the same tokens would have cost with no prompt cache, less what they did.",
+    kind="stat",
+    columns=(Column("usd", "Saved", "usd"), Column("hits", "of input read from a cache", "share")),
+    width=6,
+    sql=f"""{RANGE}
+SELECT sum(cache_saved_usd) AS usd, {share("sum(cache_read_tokens)", "sum(input_tokens)")} AS hits
+FROM {lines("cache_saved_usd, cache_read_tokens, input_tokens")}""",
+)
+
+
+def _by(name: str, label: str, width: int = 12) -> Panel:
+    return Panel(
+        id=f"by-{name}",
+        title=f"Spend by {name}",
+        description=f"Each {name}'s spend over time. A failed attempt's counts too.",
+        kind="bars",
+        columns=series("Spend", "usd"),
+        width=width,
+        names=name,
+        sql=top_series(
+            lines(f"{label} AS label, cost_usd", f"{PAID} AND cost_usd > 0"), "sum(cost_usd)"
+        ),
+    )
+
+
+_BY_KIND = Panel(
+    id="by-kind",
+    title="Cost by token kind",
+    description="Other is fees for tools, and any cost that a provider states as one sum.",
+    kind="table",
+    columns=(
+        Column("kind", "Kind"),
+        Column("usd", "Spend", "usd"),
+        Column("part", "Share", "share", bar="relative"),
+    ),
+    width=8,
+    sql=f"""{RANGE}
+SELECT kind, usd, {share("usd", "total")} AS part FROM (
+  SELECT sum(cost_usd) AS total, [{", ".join(f"sum({each})" for each in _KINDS.values())}] AS sums
+  FROM {lines(", ".join(["cost_usd", *_KINDS.values()]))}
+) ARRAY JOIN {[*_KINDS, "Other"]} AS kind, arrayPushBack(sums, total - arraySum(sums)) AS usd
+WHERE usd > 0 ORDER BY usd DESC, kind""",
+)
+
+_SESSIONS = Panel(
+    id="dearest-sessions",
+    title="Dearest sessions",
+    description="The ten sessions that cost the most.",
+    kind="table",
+    columns=(
+        Column("session", "Session"),
+        Column("calls", "Requests", "count"),
+        Column("usd", "Spend", "usd", bar="relative"),
+    ),
+    width=12,
+    sql=f"""{RANGE}
+SELECT session, count() AS calls, sum(ifNull(cost_usd, 0)) AS usd
+FROM {RECORDS} AND {PAID} AND notEmpty(session)
+GROUP BY session HAVING usd > 0 ORDER BY usd DESC, session LIMIT 10""",
+)
+
+_REQUESTS = Panel(
+    id="dearest-requests",
+    title="Dearest requests",
+    description="The ten requests that cost the most.",
+    kind="table",
+    columns=(
+        Column("id", "Request", "request"),
+        Column("model", "Model"),
+        Column("key", "Key"),
+        Column("cost_usd", "Cost", "usd"),
+    ),
+    width=12,
+    sql=f"""{RANGE}
+SELECT id, model, key, cost_usd FROM {RECORDS} AND {PAID} AND cost_usd > 0
+ORDER BY cost_usd DESC LIMIT 10""",
+)
+
+_ESTIMATED = Panel(
+    id="estimated",
+    title="Estimated",
+    description="The share of the spend for which a provider reported no usage, or a rate lacks.",
+    kind="stat",
+    columns=(Column("part", "Estimated", "share"), Column("usd", "of the spend", "usd")),
+    width=8,
+    sql=f"""{RANGE}
+SELECT {share("usd", "sum(cost_usd)")} AS part, sum(estimated_usd) AS usd
+FROM {lines("estimated_usd, cost_usd")}""",
+)
+
+_UNPRICED = Panel(
+    id="unpriced",
+    title="Unpriced",
+    description="The share of requests with no price, which no sum here has. [prices] gives one.",
+    kind="stat",
+    columns=(Column("part", "Unpriced", "share"), Column("calls", "requests", "count")),
+    width=8,
+    sql=f"""{RANGE}
+SELECT {share("calls", "sum(n)")} AS part, sum(unpriced_requests) AS calls
+FROM {lines(f"unpriced_requests, {REQUESTS} AS n", "1")}""",
+)
+
+_SUBSCRIPTIONS = Panel(
+    id="subscriptions",
+    title="On subscriptions",
+    description="What calls on flat-rate logins would have cost. No other panel has it.",
+    kind="stat",
+    columns=(Column("usd", "Notional", "usd"), Column("calls", "requests", "count")),
+    width=8,
+    sql=f"""{RANGE}
+SELECT sum(cost_usd) AS usd, sum(n) AS calls
+FROM {lines(f"cost_usd, {REQUESTS} AS n", f"NOT {PAID}")}""",
+)
+
+SPEND = View(
+    "spend",
+    "Spend",
+    (
+        *(_TOTAL, _CHANGE, _FORECAST, _SAVINGS),
+        *(_by("model", "model", width=16), _BY_KIND),
+        *(_by("team", "team"), _by("key", "key"), _by("user", "user"), _by("tag", "tags[@tag]")),
+        *(_SESSIONS, _REQUESTS),
+        *(_ESTIMATED, _UNPRICED, _SUBSCRIPTIONS),
+    ),
+)

@@ -1,0 +1,37 @@
+"""Serves the console's files. They hold no data, so anyone may have them."""
+
+from functools import cache
+from importlib.resources import files
+
+from aiohttp import web
+
+from proxy.failures import Failure
+
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_HEADERS = {
+    "Cache-Control": "no-cache",
+    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'; require-trusted-types-for 'script'",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+@cache
+def _files() -> dict[str, bytes]:
+    found = (files("dashboards") / "console").iterdir()
+    return {file.name: file.read_bytes() for file in found if _suffix(file.name) in _TYPES}
+
+
+def _suffix(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
+def console_file(method: str, name: str) -> web.Response:
+    name = name or "index.html"
+    if name not in _files():
+        raise Failure("not_found", "there is no such route")
+    if method not in ("GET", "HEAD"):
+        raise Failure("method_not_allowed", "use GET", {"Allow": "GET, HEAD"})
+    kind = _TYPES[_suffix(name)]
+    return web.Response(body=_files()[name], headers=_HEADERS, content_type=kind, charset="utf-8")

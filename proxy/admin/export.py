@@ -1,0 +1,34 @@
+"""An answer's rows as CSV, for `format=csv`."""
+
+import asyncio
+from urllib.parse import quote
+
+from aiohttp import web
+
+from proxy.admin.question import Answer
+from proxy.failures import Failure
+from proxy.text import as_csv
+
+_NESTED = ("stages", "attempts", "counted_parts")
+_TABLES = ("rows", "requests", "budgets", "alerts", "keys")
+
+
+def wants_csv(params: dict[str, str], method: str) -> bool:
+    """Takes `format` out of the parameters."""
+    wanted = params.pop("format", "json").lower()
+    if wanted != "json" and (wanted, method) != ("csv", "GET"):
+        raise Failure("invalid_request", "format must be json, or csv for a list")
+    return wanted == "csv"
+
+
+async def csv_response(answer: Answer, headers: dict[str, str]) -> web.Response:
+    rows = next((answer[name] for name in _TABLES if name in answer), None)
+    if rows is None:
+        raise Failure("invalid_request", "this answer is not a list, so it has no CSV")
+    names = [name for name in rows[0] if name not in _NESTED] if rows else []
+    text = await asyncio.to_thread(as_csv, names, rows) if rows else ""
+    if cursor := answer.get("next_cursor"):
+        headers = headers | {"x-meterhouse-next-cursor": quote(cursor, errors="replace")}
+    return web.Response(
+        body=text.encode(), headers=headers, content_type="text/csv", charset="utf-8"
+    )

@@ -1,0 +1,25 @@
+"""The routes that the console draws from."""
+
+from functools import partial
+
+from dashboards.asking import Survey, catalogue, check_choosable
+from dashboards.views import PANELS
+from proxy.admin.question import Answer, Question
+from proxy.books import Books
+from proxy.failures import Failure
+
+
+async def listing(books: Books, question: Question) -> Answer:
+    question.check_params(())
+    return {"views": catalogue(), "simulated": books.folder.simulated.exists()}
+
+
+async def panel(books: Books, question: Question, panel_id: str) -> Answer:
+    if panel_id not in PANELS:
+        raise Failure("not_found", "no panel has that id: /meterhouse/api/panels lists them")
+    return await books.survey(partial(Survey.parse(question.params).panel, PANELS[panel_id]))
+
+
+async def choices(books: Books, question: Question, name: str) -> Answer:
+    check_choosable(name)
+    return await books.survey(partial(Survey.parse(question.params).choices, name))

@@ -1,0 +1,1 @@
+"""A simulated company for `meterhouse demo`: its workloads, their history, and live calls."""

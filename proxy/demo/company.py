@@ -1,0 +1,77 @@
+"""The programs of the simulated company, and its configuration."""
+
+from typing import NamedTuple
+
+
+class Workload(NamedTuple):
+    key: str
+    team: str
+    feature: str
+    upstream: str
+    model: str
+    sessions_a_day: float
+    turns: tuple[int, int]
+    first_input: int
+    """Tokens, as are the next two."""
+    growth: int
+    output: int
+    first_token_s: float
+    tokens_a_second: float
+    users: int = 0
+    stream: bool = True
+    reasoning: float = 0
+    """The share of its output."""
+    billing: str = "api"
+
+
+# fmt: off
+WORKLOADS = (
+    Workload("coding-agent", "platform", "code-review", "anthropic", "claude-sonnet-4-5",
+             14, (6, 36), 14000, 2600, 520, 1.3, 62, users=9),
+    Workload("coding-agent", "platform", "migrations", "anthropic", "claude-opus-4-5",
+             3, (8, 30), 16000, 3000, 700, 1.9, 48, users=4),
+    Workload("support-bot", "support", "help-chat", "openai", "gpt-5-mini",
+             90, (2, 7), 5200, 600, 640, 0.7, 110, users=60, reasoning=0.4),
+    Workload("analyst", "data", "reports", "openai", "gpt-5",
+             34, (1, 5), 15000, 2400, 3600, 2.6, 85, users=6, reasoning=0.62),
+    Workload("extractor", "data", "documents", "openai", "gpt-4.1",
+             150, (1, 1), 13000, 0, 450, 0.6, 95, stream=False),
+    Workload("search", "growth", "search", "groq", "llama-3.3-70b-versatile",
+             240, (1, 1), 5200, 0, 260, 0.2, 290, users=60),
+    Workload("sandbox", "growth", "prototypes", "anthropic", "claude-haiku-4-5",
+             16, (2, 9), 6000, 1500, 600, 0.5, 120, users=3),
+    Workload("classifier", "support", "triage", "openai", "acme-classify",
+             12, (1, 1), 700, 0, 12, 0.1, 200, stream=False),
+    Workload("laptops", "platform", "editor", "anthropic", "claude-sonnet-4-5",
+             2, (5, 25), 14000, 2600, 520, 1.3, 62, users=5, billing="subscription"),
+)
+# fmt: on
+
+BUDGETS = {
+    "company": (None, 1200, "month", "alert"),
+    "platform": ("platform", 520, "month", "alert"),
+    "data": ("data", 360, "month", "alert"),
+    "support": ("support", 60, "month", "hard"),
+    "growth-daily": ("growth", 1.75, "day", "hard"),
+}
+"""By name: the team, dollars, the window, and how it is enforced."""
+TAGS = {"simulated": "yes"}
+
+
+def configuration(provider_url: str, secrets: dict[str, str]) -> str:
+    """`secrets` has one for each key."""
+    lines = ['data_dir = "."', "drain_s = 1", "retry.base_s = 0.3"]
+    tables = {"openai": "/v1", "anthropic": "", "gemini": "", "groq": "/v1", "backup": "/v1"}
+    for name, path in tables.items():
+        priced_as = "openai" if name == "backup" else name
+        lines += [f"[upstreams.{name}]", f'base_url = "{provider_url}{path}"']
+        lines += ['api_key = "simulated"'] + [f'provider = "{priced_as}"'] * (name != "gemini")
+    lines += ['[routes."gpt-*"]', 'targets = ["openai", "backup"]']
+    for key, team in {each.key: each.team for each in WORKLOADS}.items():
+        lines += [f"[keys.{key}]", f'secret = "{secrets[key]}"', f'team = "{team}"']
+        lines += [f'tags.{name} = "{value}"' for name, value in TAGS.items()]
+    for name, (of_team, usd, window, enforce) in BUDGETS.items():
+        lines += ["[[budgets]]", f'name = "{name}"', f"usd = {usd}", f'window = "{window}"']
+        lines += [f'enforce = "{enforce}"', 'unpriced = "allow"']
+        lines += [f'match.team = "{of_team}"'] if of_team else []
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,170 @@
+"""Records of calls that never happened, priced as real ones would be."""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from analytics.money import NANOS_PER_USD, format_usd
+from analytics.record import Attempt, Charge, Record, Stage
+from proxy.config.settings import Settings
+from proxy.demo.company import TAGS, WORKLOADS, Workload
+from proxy.dialects.facts import Usage, item
+from proxy.metering.entries import add_attempt, set_price, set_total
+from proxy.metering.price_list import PriceList
+from proxy.metering.pricing import FREE, Price, Pricer
+from proxy.policy.windows import window_at
+
+_OWN_MS = {"authenticate": 0.04, "parse": 0.09, "tokenize": 0.35, "route": 0.02, "admit": 0.03}
+_BAD_DAYS = (4, 17, 43)
+"""Days before now on which one upstream has a bad afternoon."""
+_FAULTS = ((429, "status_429"), (503, "status_503"), (0, "upstream_timeout"))
+
+
+class History:
+    def __init__(self, settings: Settings, now: datetime, seed: int = 1) -> None:
+        self._now = now
+        self._chance = random.Random(seed)
+        self._budgets = settings.budgets
+        self._spent: Counter[tuple[str, int]] = Counter()
+        self._pricer = Pricer(PriceList(), settings.prices)
+        self._accounts = {
+            name: self._pricer.account(name, table) for name, table in settings.upstreams.items()
+        }
+
+    def day(self, days_ago: int) -> list[Record]:
+        """Days must be asked for in order, the earliest first."""
+        midnight = self._now.replace(hour=0, minute=0, second=0, microsecond=0)
+        start, chance = midnight - timedelta(days=days_ago), self._chance
+        busyness = (0.45 if start.weekday() > 4 else 1.2) * math.exp(-days_ago / 170)
+        turns = [
+            turn
+            for work in WORKLOADS
+            for _ in range(round(work.sessions_a_day * busyness * chance.uniform(0.8, 1.2)))
+            for turn in self._session(work, start + timedelta(hours=chance.gauss(13, 4.5) % 24))
+        ]
+        turns.sort(key=lambda turn: turn[1].time)
+        at, end = start.timestamp(), min(start + timedelta(days=1), self._now)
+        self._windows = {b.window: window_at(at, b.window, ZoneInfo("UTC")) for b in self._budgets}
+        return [self._answer(*turn) for turn in turns if turn[1].time < end]
+
+    def _session(self, work: Workload, time: datetime) -> Iterator[tuple[Workload, Record, Usage]]:
+        chance = self._chance
+        session = f"session-{chance.getrandbits(32):08x}" if work.turns[1] > 1 else ""
+        number = 1 + int(work.users * chance.random() ** 2) + (100 if work.users > 20 else 0)
+        size, cached = self._about(work.first_input), 0
+        for _ in range(chance.randint(*work.turns)):
+            output, is_anthropic = int(self._about(work.output)) + 1, work.upstream == "anthropic"
+            read = cached if chance.random() > 0.08 else 0
+            counts = item(
+                input_tokens=int(size),
+                cache_read_tokens=read,
+                cache_write_tokens=max(int(size) - read - 8, 0) if is_anthropic else 0,
+                output_tokens=output,
+                output_reasoning_tokens=int(output * work.reasoning),
+            )
+            record = Record(
+                id=f"{int(time.timestamp() * 1e6):014x}{chance.getrandbits(72):018x}",
+                time=time,
+                key=work.key,
+                team=work.team,
+                user=f"user-{number}" if work.users else "",
+                session=session,
+                tags=TAGS | {"feature": work.feature},
+                client="meterhouse-demo",
+                billing=work.billing,
+                method="POST",
+                endpoint="/v1/messages" if is_anthropic else "/v1/chat/completions",
+                stream=work.stream,
+                requested_model=work.model,
+                counted_input_tokens=int(size),
+            )
+            yield work, record, Usage([counts])
+            cached, size = int(size), size + self._about(work.growth)
+            time += timedelta(seconds=self._about(40) + output / work.tokens_a_second)
+
+    def _answer(self, work: Workload, record: Record, usage: Usage) -> Record:
+        for name, typical_ms in _OWN_MS.items():
+            self._pass(record, name, self._about(typical_ms))
+        windows = {
+            budget.name: (budget, self._windows[budget.window])
+            for budget in self._budgets
+            if work.team in budget.match.get("team", [work.team]) and work.billing == "api"
+        }
+        for name, (budget, window) in windows.items():
+            room = budget.usd * NANOS_PER_USD - self._spent[name, window.start]
+            if budget.enforce == "hard" and room < NANOS_PER_USD // 20:
+                record.status, record.outcome = 429, "refused"
+                record.error, record.refused_by = "budget_exceeded", name
+                return record
+        prices = self._attempts(work, record, usage)
+        set_total(record, prices)
+        self._pass(record, "settle", self._about(0.25))
+        if nanos := sum(price.nanos or 0 for price in prices):
+            for name, (_, window) in windows.items():
+                self._spent[name, window.start] += nanos
+                record.charges.append(Charge(name, "", window.start_time, format_usd(nanos)))
+        return record
+
+    def _attempts(self, work: Workload, record: Record, usage: Usage) -> list[Price]:
+        chance, prices, at_ms = self._chance, [], record.duration_ms
+        is_bad = (self._now.date() - record.time.date()).days in _BAD_DAYS and record.time.hour > 11
+        upstreams = [work.upstream] * 2 + ["backup"] * work.model.startswith("gpt-")
+        for upstream in upstreams:
+            risk = 0.5 if is_bad and upstream == "openai" else 0.012
+            status, error = chance.choice(_FAULTS) if chance.random() < risk else (200, "")
+            attempt = Attempt(
+                upstream=upstream,
+                requested_model=work.model,
+                model=work.model,
+                status=status,
+                error=error,
+                start_ms=at_ms,
+                connect_ms=self._about(2),
+                duration_ms=self._about(120 if status else 9000),
+            )
+            if not error:
+                wait_ms = self._about(work.first_token_s * 1000)
+                output = usage.items[0].counts["output_tokens"]
+                relay_ms = output * 1000 / self._about(work.tokens_a_second, 0.15)
+                attempt.duration_ms = wait_ms + relay_ms
+                record.first_token_ms = at_ms + wait_ms if work.stream else None
+            prices.append(self._price(attempt, usage))
+            add_attempt(record, attempt)
+            if not error:
+                break
+            at_ms += attempt.duration_ms + chance.uniform(100, 600)
+        last, ended_ms = record.attempts[-1], attempt.start_ms + attempt.duration_ms
+        record.upstream, record.model, record.status = last.upstream, last.model, last.status or 504
+        record.outcome, record.error = "upstream_error" if last.error else "ok", last.error
+        record.fallback = record.attempts[0].error if last.upstream != work.upstream else ""
+        self._pass(record, "call", (record.first_token_ms or ended_ms) - record.duration_ms)
+        self._pass(record, "relay", ended_ms - record.duration_ms + 0.05)
+        return prices
+
+    def _price(self, attempt: Attempt, usage: Usage) -> Price:
+        if attempt.status >= 400:
+            return FREE
+        attempt.usage_source = "estimated" if attempt.error else "reported"
+        if attempt.error:
+            usage = Usage([item(input_tokens=usage.items[0].counts["input_tokens"])])
+        account = self._accounts[attempt.upstream]
+        price = self._pricer.price(account, attempt.model, attempt.model, usage, self._now)
+        attempt.provider = account.provider
+        set_price(attempt, price, usage)
+        return price
+
+    def _pass(self, record: Record, stage: str, duration_ms: float) -> None:
+        record.stages.append(Stage(stage, record.duration_ms, round(duration_ms, 3)))
+        record.duration_ms = round(record.duration_ms + duration_ms, 3)
+
+    def _about(self, typical: float, spread: float = 0.45) -> float:
+        return int(typical * 1000 * math.exp(self._chance.gauss(0, spread))) / 1000
+
+
+def records(settings: Settings, days: int) -> Iterator[list[Record]]:
+    """A day's at a time, up to now."""
+    history = History(settings, datetime.now(UTC))
+    return map(history.day, range(days, -1, -1))

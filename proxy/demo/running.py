@@ -1,0 +1,74 @@
+"""Sets the demo up in a folder, and runs it."""
+
+import asyncio
+import gc
+import secrets
+import tomllib
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+import msgspec
+
+from analytics.store import Store
+from analytics.writes import Batch, store_batch
+from proxy import server
+from proxy.books import locate_store
+from proxy.config.settings import Settings
+from proxy.config.values import Listen
+from proxy.demo import history
+from proxy.demo.callers import keep_calling
+from proxy.demo.company import WORKLOADS, configuration
+from proxy.demo.provider import simulated_provider
+from proxy.ledger.folder import DataFolder
+from proxy.runtime import Runtime
+
+DAYS = 62
+"""A month, and the one before it to compare with."""
+_BATCH_RECORDS = 20_000
+
+
+def new_keys() -> dict[str, str]:
+    return {work.key: f"mh-demo-{secrets.token_urlsafe(24)}" for work in WORKLOADS}
+
+
+def demo_settings(text: str, folder: Path) -> Settings:
+    """Nothing is taken from the environment, which may name real services."""
+    return Settings.model_validate(tomllib.loads(text), context={"folder": folder})
+
+
+async def run_demo(folder: Path, listen: Listen, on_ready: Callable[[str, Runtime], None]) -> None:
+    keys, calling = new_keys(), []
+
+    def start_calling(url: str, runtime: Runtime) -> None:
+        calling.append(asyncio.create_task(keep_calling(url, keys)))
+        on_ready(url, runtime)
+
+    async with simulated_provider() as provider_url:
+        text = configuration(provider_url, keys)
+        (folder / "meterhouse.toml").write_text(text)
+        DataFolder(folder).simulated.touch()
+        settings = demo_settings(text, folder).model_copy(update={"listen": listen})
+        await store_history(settings, DAYS)
+        try:
+            await server.serve(settings, lambda: settings, start_calling)
+        finally:
+            for task in calling:
+                task.cancel()
+            await asyncio.gather(*calling, return_exceptions=True)
+
+
+async def store_history(settings: Settings, days: int) -> None:
+    store, numbers, waiting = Store(locate_store(settings)), count(1), list[bytes]()
+    gc.disable()  # records make no cycles, and collecting would take as long as making them
+    try:
+        for day, records in enumerate(history.records(settings, days)):
+            waiting += map(msgspec.json.encode, records)
+            await asyncio.sleep(0)  # where Ctrl-C can stop it
+            if len(waiting) >= _BATCH_RECORDS or day == days:
+                batch, waiting = Batch(0, next(numbers), waiting, replay=False), []
+                await store.write(partial(store_batch, batch=batch))
+    finally:
+        gc.enable()
+        await store.close()
