@@ -69,6 +69,7 @@ CREATE TABLE IF NOT EXISTS requests (
     stored_at DateTime64(6, 'UTC') DEFAULT now64(6),
     _shipper UInt64,
     _batch UInt64,
+    _session UInt64 MATERIALIZED if(session = '', 0, cityHash64(session)),
     INDEX by_id id TYPE minmax GRANULARITY 1,
     INDEX by_arrival stored_at TYPE minmax GRANULARITY 1
 ) ENGINE = MergeTree PARTITION BY toYYYYMM(time) ORDER BY (time, id) {_TABLE_SETTINGS}

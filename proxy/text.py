@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 _NUMBER = re.compile(r"-\d+(\.\d+)?", re.ASCII)
+_AFTER_SEMICOLON = re.compile(r';(?=[ "]*[=+@-])')
+"""In many countries, a spreadsheet starts a new cell there."""
 
 
 def printable(text: str) -> str:
@@ -30,4 +32,5 @@ def _cell(value: object) -> str:
         return ""
     text = printable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
     is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
+    text = _AFTER_SEMICOLON.sub(";'", text)
     return "'" + text if is_formula else text

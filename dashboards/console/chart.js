@@ -48,14 +48,16 @@ function bars({ series, times, step }, x, y) {
   });
 }
 
-/** A line breaks where a few steps have no value. A lone value shows as a dot. */
-function traces({ series, step }, x, y) {
+/** Where steps have no value, a sum falls to zero, and any other line breaks if they are many. */
+function traces({ series, step, unit }, x, y) {
+  const at = (time, value) => `${x(time + step / 2)},${y(value)}`;
   return series.map((each) => {
-    let last = -Infinity;
+    let last;
     const moves = [...each.values].map(([time, value]) => {
-      const move = `${time - last > step * 3.5 ? "M" : "L"}${x(time + step / 2)},${y(value)}h0`;
+      const [before, steps] = [last, (time - last) / step];
       last = time;
-      return move;
+      if (unit === "usd" && steps > 1.5) return `L${at(before + step, 0)}L${at(time - step, 0)}L${at(time, value)}`;
+      return `${steps < 3.5 ? "L" : "M"}${at(time, value)}h0`;
     });
     return svg("path", { class: "trace", d: moves.join(""), style: { stroke: each.colour } });
   });

@@ -42,6 +42,7 @@ function opener(id, label, opened, attributes, onOpen) {
 function rangeForm() {
   const from = el("input", { type: "date", required: true, value: shifted(get("since"), 0) });
   const to = el("input", { type: "date", required: true, value: shifted(get("until"), -1) || date(new Date()) });
+  to.min = from.value;
   from.addEventListener("change", () => (to.min = from.value));
   return form(() => go({ since: from.value, until: shifted(to.value, 1) }), "Apply", field("From", from), field("To", to));
 }

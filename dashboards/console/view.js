@@ -47,10 +47,14 @@ function card(panel, signal) {
   }
 
   async function load() {
-    if (signal.aborted || body.contains(document.activeElement)) return;
+    if (signal.aborted || (body.hasChildNodes() && get("request"))) return;
     try {
       if (panel.names === "tag" && tags.hidden) await listTags();
-      body.replaceChildren(...drawing(panel, await ask(path, params(), signal), tags.value));
+      const answer = await ask(path, params(), signal);
+      const stops = () => [...body.querySelectorAll("a, [tabindex]")];
+      const focused = stops().indexOf(document.activeElement);
+      body.replaceChildren(...drawing(panel, answer, tags.value));
+      stops()[focused]?.focus({ preventScroll: true });
     } catch (error) {
       body.replaceChildren(fault(error));
     }

@@ -99,7 +99,7 @@ def _chart(panel: Panel) -> Drawn:
     if is_bars:
         stacked = common.StackingConfig().mode(kinds.StackingMode.NORMAL).group("A")
         drawn.draw_style(kinds.GraphDrawStyle.BARS).fill_opacity(85).stacking(stacked)
-        drawn.bar_alignment(kinds.BarAlignment.AFTER)
+        drawn.bar_alignment(kinds.BarAlignment.AFTER).bar_max_width(24)  # else as wide as a gap
     return drawn
 
 

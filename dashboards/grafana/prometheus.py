@@ -10,12 +10,12 @@ from dashboards.grafana.looks import as_json, draw, new_dashboard
 from dashboards.panel import Column, Panel, Unit
 
 _SOURCE = DataSourceRef("prometheus", "${prometheus}")
-_TARGET = 'upstream=~"$upstream", model=~"$model"'
-_WHO = f'{_TARGET}, team=~"$team"'
+_TARGET = 'upstream=~"$upstream_label", model=~"$model_label"'
+_WHO = f'{_TARGET}, team=~"$team_label"'
 _COST = f'meterhouse_cost_usd_total{{{_WHO}, billing="api"}}'
 _REQUESTS = f"meterhouse_requests_total{{{_WHO}}}"
 _ERRORS = f'meterhouse_requests_total{{{_WHO}, outcome=~"upstream_error|interrupted"}}'
-_UPSTREAM = '{upstream=~"$upstream"}'
+_UPSTREAM = '{upstream=~"$upstream_label"}'
 _ABOUT = "From counters that start again with the proxy. For exact money, see the records."
 
 
@@ -75,7 +75,7 @@ def prometheus_dashboard() -> dict[str, Any]:
     )
     for name in ("upstream", "model", "team"):
         built.with_variable(
-            dashboard.QueryVariable(name)
+            dashboard.QueryVariable(f"{name}_label")  # links carry the others' hex under `name`
             .label(name.capitalize())
             .datasource(_SOURCE)
             .query(f"label_values(meterhouse_requests_total, {name})")

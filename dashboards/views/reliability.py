@@ -45,7 +45,7 @@ def _counts(id_: str, title: str, description: str, source: str, width: int) -> 
 _FAILED_COST = Panel(
     id="failed-cost",
     title="Cost of failed attempts",
-    description="What may be billed for attempts that broke, timed out or lost their caller.",
+    description="For attempts that broke, timed out or lost their caller, and have a price.",
     kind="stat",
     columns=(Column("cost", "Cost", "usd"), Column("failed", "failed attempts", "count")),
     width=6,

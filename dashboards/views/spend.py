@@ -26,11 +26,12 @@ SELECT sum(cost) AS usd, sum(n) AS calls FROM {lines(f"{_COST} AS cost, {REQUEST
 _CHANGE = Panel(
     id="change",
     title="Change",
-    description="Against the period of the same length just before.",
+    description="The range so far, against the period of that length just before.",
     kind="stat",
     columns=(Column("change", "Change", "change"), Column("before", "the period before", "usd")),
     width=6,
-    sql=f"""{RANGE}, toDateTime(greatest(toInt64(t0) - (t1 - t0), 0), 'UTC') AS earlier
+    sql=f"""{RANGE}, greatest(least(t1, now() + 1) - t0, 0) AS elapsed,
+  toDateTime(greatest(toInt64(t0) - elapsed, 0), 'UTC') AS earlier
 SELECT {share("present - before", "before")} AS change, before
 FROM (SELECT sum(cost_usd) AS present FROM {lines("cost_usd")}) AS a,
   (SELECT sum(cost_usd) AS before FROM {lines("cost_usd", PAID, "earlier", "t0")}) AS b""",
@@ -111,10 +112,17 @@ _SESSIONS = Panel(
         Column("usd", "Spend", "usd", bar="relative"),
     ),
     width=12,
-    sql=f"""{RANGE}
-SELECT session, count() AS calls, sum(ifNull(cost_usd, 0)) AS usd
-FROM {RECORDS} AND {PAID} AND notEmpty(session)
-GROUP BY session HAVING usd > 0 ORDER BY usd DESC, session LIMIT 10""",
+    # Grouping a million sessions by their hashes, and then looking ten up, is a third quicker.
+    sql=f"""{RANGE}, (
+  SELECT groupArray((_session, seen, n, cost)) FROM (
+    SELECT _session, any(time) AS seen, count() AS n, sum(ifNull(cost_usd, 0)) AS cost
+    FROM {RECORDS} AND {PAID}
+    GROUP BY _session HAVING _session != 0 AND cost > 0 ORDER BY cost DESC LIMIT 10)
+) AS dearest
+SELECT session, calls, usd FROM (
+  SELECT DISTINCT session, _session FROM requests WHERE time IN (SELECT arrayJoin(dearest).2)
+) ARRAY JOIN dearest.1 AS hash, dearest.3 AS calls, dearest.4 AS usd
+WHERE hash = _session ORDER BY usd DESC, session""",
 )
 
 _REQUESTS = Panel(

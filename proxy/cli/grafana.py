@@ -51,6 +51,8 @@ def export(
     _check_installed()
     from dashboards.grafana import exporting, sources
 
+    if folder.is_file():
+        raise Problem(f"{folder} is a file, and must be a folder")
     configured = _reader(settings_from(config, data_dir), clickhouse_url)
     reader = configured or sources.Reader.at("http://clickhouse", takes_login=False)
     prometheus_url = prometheus_url and checked("--prometheus-url", Url, prometheus_url)

@@ -63,7 +63,9 @@ def _url(value: str) -> str:
     except ValueError:
         valid = False
     if not valid or re.search(r"[\x00-\x20\x7f]", value):
-        raise ValueError("must be a URL that starts with http:// or https://, and has no spaces")
+        raise ValueError(
+            "must be a URL that starts with http:// or https://, with a valid port and no spaces"
+        )
     return value
 
 

@@ -298,3 +298,8 @@ def test_the_variables_offer_what_the_filters_take(clickhouse, seeded):
 def test_the_reader_cannot_write(clickhouse, seeded):
     with pytest.raises(AssertionError, match=r"READONLY|ACCESS_DENIED"):
         _as_grafana(clickhouse, "TRUNCATE TABLE requests")
+
+
+def test_change_leaves_out_the_part_of_a_range_that_is_still_to_come(seeded):
+    since = NOW - timedelta(days=1)
+    assert _as_console(seeded, "change", since, NOW + timedelta(days=9000))[0]["change"] is None

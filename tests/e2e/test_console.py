@@ -131,7 +131,7 @@ def test_callers_text_stays_text(page, proxy):
 @pytest.mark.parametrize("view", ["spend", "budgets", "performance", "reliability", "requests"])
 def test_each_view_fits_a_narrow_screen(page, proxy, view):
     page.set_viewport_size({"width": 360, "height": 700})
-    _open(page, proxy, f"view={view}")
+    _open(page, proxy, f"view={view}&since=2020-01-01&until=2090-01-01")
     expect(page.locator("tbody tr").first).to_be_visible()
     expect(page.locator("[aria-busy=true], .fault")).to_have_count(0)
     assert page.locator("html").evaluate("page => page.scrollWidth") == 360

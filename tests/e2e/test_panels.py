@@ -75,14 +75,16 @@ def test_only_the_consoles_own_files_are_open(proxy):
 
 def test_csv_pages(proxy, unique):
     for _ in range(2):
-        proxy.call(*CHAT.request(), {"x-meterhouse-session": unique, "x-meterhouse-user": "@a\tb"})
+        proxy.call(
+            *CHAT.request(), {"x-meterhouse-session": unique, "x-meterhouse-user": "@a\tb;=1"}
+        )
     first = proxy.admin("requests", session=unique, limit=1, format="CSV")
     cursor = first.headers["x-meterhouse-next-cursor"]
     second = proxy.admin("requests", session=unique, format="csv", cursor=cursor)
     rows = [
         row for page in (first, second) for row in csv.DictReader(io.StringIO(page.body.decode()))
     ]
-    assert [(row["user"], row["cost_usd"]) for row in rows] == [("'@a\\tb", CHAT.usd)] * 2
+    assert [(row["user"], row["cost_usd"]) for row in rows] == [("'@a\\tb;'=1", CHAT.usd)] * 2
     assert rows[0]["id"] != rows[1]["id"]
 
 
