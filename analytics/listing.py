@@ -71,3 +71,12 @@ class Listing:
         if len(rows) > self.limit:
             cursor = f"{micros(datetime.fromisoformat(page[-1]['time']))}-{page[-1]['id']}"
         return {"requests": page, "next_cursor": cursor}
+
+
+def latest_deliveries(client: Client, limit: int) -> list[dict[str, Any]]:
+    """Every replica's tries at sending alerts."""
+    columns = (
+        "id AS alert, receiver, host, toFloat64(time) AS at, body, state, attempts, due, error"
+    )
+    sql = f"SELECT {columns} FROM _alerts FINAL ORDER BY time DESC, id LIMIT {limit}"
+    return Statement().rows(client, sql)

@@ -4,10 +4,6 @@ A released migration is never changed: add another. DDL has no transactions, so 
 must be safe to run twice.
 """
 
-from clickhouse_connect.driver import Client
-
-from analytics.errors import NewerSchemaError
-
 # The journal forgets a batch once it is stored, so parts are synced, and so are their merges.
 _TABLE_SETTINGS = """
 SETTINGS non_replicated_deduplication_window = 1000, fsync_after_insert = 1,
@@ -82,7 +78,8 @@ SELECT
     toStartOfFifteenMinutes(r.time) AS bucket, r.time AS time, r.id AS id, r.session AS session,
     r.key AS key, r.team AS team, r.user AS user, mapSort(r.tags) AS tags, r.client AS client,
     r.billing AS billing, r.endpoint AS endpoint, r.outcome AS outcome,
-    r.requested_model AS requested_model, a.upstream AS upstream,
+    r.charges.budget AS budgets, r.requested_model AS requested_model,
+    a.upstream AS upstream,
     if(place = 0, r.requested_model, a.model) AS model, r._shipper AS _shipper, r._batch AS _batch,
     toUInt64(place <= 1) AS requests,
     toUInt64(of_upstream <= 1) AS requests_by_upstream,
@@ -174,8 +171,40 @@ ENGINE = MergeTree ORDER BY time
 """
 _ALERTS = """
 CREATE TABLE IF NOT EXISTS _alerts (
-    id String, time DateTime64(6, 'UTC'), type LowCardinality(String), summary String
-) ENGINE = ReplacingMergeTree PARTITION BY toYYYYMM(time) ORDER BY (time, id)
+    id String,
+    time DateTime64(6, 'UTC'),
+    type LowCardinality(String),
+    summary String,
+    body String,
+    receiver String,
+    host String,
+    state LowCardinality(String),
+    attempts UInt32,
+    due Float64,
+    error String
+) ENGINE = ReplacingMergeTree(attempts) PARTITION BY toYYYYMM(time) ORDER BY (time, id, receiver)
+"""
+
+# What the shared ledger is rebuilt from. `ledger_copy` says what they hold.
+_CHARGES = f"""
+CREATE TABLE IF NOT EXISTS _charges (
+    counters String,
+    subject String,
+    ends SimpleAggregateFunction(max, UInt32),
+    charged SimpleAggregateFunction(sum, Int64),
+    earlier SimpleAggregateFunction(max, Int64),
+    plan SimpleAggregateFunction(anyLast, String),
+    number SimpleAggregateFunction(max, UInt64),
+    is_retired SimpleAggregateFunction(max, UInt8)
+) ENGINE = AggregatingMergeTree ORDER BY (counters, subject) {_TABLE_SETTINGS}
+"""
+_MARKS = f"""
+CREATE TABLE IF NOT EXISTS _marks (mark String, value String, until UInt32, version UInt64)
+ENGINE = ReplacingMergeTree(version) ORDER BY mark TTL toDateTime(until) {_TABLE_SETTINGS}
+"""
+_FACTS = f"""
+CREATE TABLE IF NOT EXISTS _facts (name String, value String, version UInt64)
+ENGINE = ReplacingMergeTree(version) ORDER BY name {_TABLE_SETTINGS}
 """
 
 MIGRATIONS: list[list[str]] = [
@@ -184,27 +213,12 @@ MIGRATIONS: list[list[str]] = [
         _ROLLUPS,
         f"CREATE VIEW IF NOT EXISTS _spend_lines AS {_LINES}",
         "CREATE MATERIALIZED VIEW IF NOT EXISTS _spend_feed TO _spend_rollups AS "
-        f"SELECT * EXCEPT (time, id, session) FROM ({_LINES})",
+        f"SELECT * EXCEPT (time, id, session, budgets) FROM ({_LINES})",
         _STANDINGS,
         _BUDGETS,
         _ALERTS,
+        _CHARGES,
+        _MARKS,
+        _FACTS,
     ],
 ]
-
-
-def migrate(client: Client) -> None:
-    """Bring the client's database up to date, or refuse one from a later release."""
-    client.command(
-        "CREATE TABLE IF NOT EXISTS _migrations (version UInt32, applied_at DateTime('UTC') "
-        "DEFAULT now()) ENGINE = MergeTree ORDER BY version"
-    )
-    version = client.query("SELECT max(version) FROM _migrations").result_rows[0][0]
-    if version > len(MIGRATIONS):
-        raise NewerSchemaError(
-            f"the ClickHouse data has schema version {version}, and this release knows up to "
-            f"{len(MIGRATIONS)}: upgrade Meterhouse"
-        )
-    for number, statements in enumerate(MIGRATIONS[version:], start=version + 1):
-        for statement in statements:
-            client.command(statement)
-        client.command(f"INSERT INTO _migrations (version) VALUES ({number})")

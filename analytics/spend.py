@@ -55,6 +55,8 @@ class Spend:
     selection: Selection
     by: tuple[str, ...]
     max_rows: int = MAX_ROWS
+    missed_by: str | None = None
+    """Only what was not charged to the budget of this name."""
 
     @classmethod
     def parse(cls, params: Mapping[str, str]) -> Self:
@@ -75,9 +77,11 @@ class Spend:
         measures = {f"m_{name}": sql.format(count=count) for name, sql in _SUMS.items()}
         columns = ", ".join(f"{sql} AS {alias}" for alias, sql in (groups | measures).items())
         matching = statement.matching(self.selection.filters)
+        if self.missed_by:
+            matching += f" AND NOT has(budgets, {statement.text(self.missed_by)})"
         lines = " UNION ALL ".join(
             f"SELECT {columns} FROM {table} WHERE {span} AND {matching}"
-            for table, span in self._sources(rolled_up="session" not in used)
+            for table, span in self._sources(rolled_up="session" not in used and not self.missed_by)
         )
         totals = ", ".join([*groups, *(f"sum({alias})" for alias in measures)])
         if not groups:

@@ -1,6 +1,7 @@
 """ClickHouse for asynchronous code: a thread and a client each to write, to read and to survey."""
 
 import asyncio
+import contextlib
 import queue
 import threading
 from collections.abc import Callable
@@ -11,8 +12,8 @@ from typing import Any, TypeVar
 from clickhouse_connect.driver import Client
 
 from analytics.errors import StoreError
-from analytics.locations import Location
-from analytics.schema import migrate
+from analytics.locations import Location, Server
+from analytics.migrating import migrate
 
 T = TypeVar("T")
 
@@ -49,7 +50,9 @@ class _Lane:
         return await self._submit(partial(self._use_client, job))
 
     async def close(self) -> None:
-        await self._submit(lambda: self._client and self._client.close())
+        # The driver can't close a pool of the urllib3 fork that the extra `grafana` brings.
+        with contextlib.suppress(AttributeError):
+            await self._submit(lambda: self._client and self._client.close())
 
     def _submit(self, job: Callable[[], T]) -> asyncio.Future[T]:
         future: Future[T] = Future()
@@ -98,7 +101,7 @@ class Store:
 
     async def open(self) -> None:
         if not self._opened:
-            await self._writer.run(migrate)
+            await self._writer.run(partial(migrate, is_shared=isinstance(self.location, Server)))
             await self._reader.run(lambda client: client.command("SELECT 1"))
             self._opened = True
 

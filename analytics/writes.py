@@ -7,7 +7,9 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 from clickhouse_connect.driver import Client
 
-_ROLL_UP = "INSERT INTO _spend_rollups SELECT * EXCEPT (time, id, session) FROM _spend_lines"
+_ROLL_UP = (
+    "INSERT INTO _spend_rollups SELECT * EXCEPT (time, id, session, budgets) FROM _spend_lines"
+)
 
 
 @dataclass(frozen=True)

@@ -118,7 +118,7 @@ def floor(upstream: str) -> Iterator[Gateway]:
 
 @contextlib.contextmanager
 def meterhouse(
-    upstream: str, keys: int = 10, users: int = 10, store: Path | None = None
+    upstream: str, keys: int = 10, users: int = 10, store: Path | None = None, settings: str = ""
 ) -> Iterator[Meterhouse]:
     """With keys, it has a hard budget and a rate limit too, as in production.
 
@@ -129,7 +129,10 @@ def meterhouse(
         config = Path(folder, "meterhouse.toml")
         lines = "".join(f'keys.k{n}.secret = "{secret(n)}"\n' for n in range(keys))
         config.write_text(
-            lines + (_POLICY if keys else "") + _CONFIG.format(port=port, upstream=upstream)
+            settings
+            + lines
+            + (_POLICY if keys else "")
+            + _CONFIG.format(port=port, upstream=upstream)
         )
         if store:
             Path(folder, "data").mkdir()
@@ -140,7 +143,7 @@ def meterhouse(
                 gateway.finish()
                 if is_seeded:
                     yield gateway
-            if not is_seeded:
+            if not is_seeded and not settings:
                 _seed_counters(Path(folder, "data", "ledger.sqlite3"), users)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from analytics.locations import Embedded
-from analytics.schema import migrate
+from analytics.migrating import migrate
 from analytics.store import WRITE_SETTINGS
 from proxy.demo import history
 from proxy.demo.company import configuration

@@ -10,7 +10,8 @@ from multidict import CIMultiDict
 from analytics.errors import StoreError
 from analytics.store import Store
 from proxy.alerts.receivers import Receiver
-from proxy.books import locate_store
+from proxy.books.books import locate_store
+from proxy.books.opening import check_shareable
 from proxy.config.policies import BudgetSettings
 from proxy.config.settings import BUILT_IN_UPSTREAMS, Settings, UpstreamSettings
 from proxy.ledger.folder import DataFolder
@@ -34,15 +35,26 @@ class Finding(NamedTuple):
     detail: str
 
 
-async def run_checks(settings: Settings) -> list[Finding]:
-    check_exposure(settings, DataFolder(settings.data_dir).keys_required.exists())
+def check_startable(settings: Settings) -> None:
+    """What is quick to tell, before anything is opened. Shared keys are known only later."""
+    check_shareable(settings)
+    has_keys = settings.valkey.url or DataFolder(settings.data_dir).keys_required.exists()
+    check_exposure(settings, bool(has_keys))
     if settings.local:
         check_installed()
+
+
+async def run_checks(settings: Settings) -> list[Finding]:
+    check_startable(settings)
     pricer = Pricer(PriceList(), settings.prices)
     upstreams = open_upstreams(settings, pricer)
     hooks = [_webhook(Receiver(each, settings.ca_file)) for each in settings.webhooks]
     tried = await asyncio.gather(
-        _store(settings), _prices(settings, pricer), *map(_upstream, upstreams.values()), *hooks
+        _store(settings),
+        *([_valkey(settings)] if settings.valkey.url else []),
+        _prices(settings, pricer),
+        *map(_upstream, upstreams.values()),
+        *hooks,
     )
     await disconnect(upstreams.values())
     unlisted = [
@@ -121,6 +133,26 @@ async def _store(settings: Settings) -> Finding:
     finally:
         await store.close()
     return Finding("ok", "store", str(store.location))
+
+
+async def _valkey(settings: Settings) -> Finding:
+    from proxy.ledger.shared import connection
+
+    valkey = connection.Connection(settings.valkey, settings.ca_file)
+    try:
+        await valkey.client.eval("return redis.call('TIME')", 0)
+        is_cluster = await valkey.info("cluster", "cluster_enabled") == "1"
+        policy = await valkey.info("memory", "maxmemory_policy")
+    except connection.BREAKS as error:
+        return Finding("FAIL", "ledger", valkey.fault(error))
+    finally:
+        await valkey.close()
+    if is_cluster:
+        return Finding("FAIL", "ledger", f"{valkey.name} is in cluster mode: use a single primary")
+    if policy not in ("", "noeviction"):
+        advice = f"may evict counters, by {policy}: set its maxmemory-policy to noeviction"
+        return Finding("warn", "ledger", f"{valkey.name} {advice}")
+    return Finding("ok", "ledger", valkey.name)
 
 
 async def _prices(settings: Settings, pricer: Pricer) -> Finding:

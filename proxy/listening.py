@@ -4,6 +4,7 @@ import contextlib
 import errno
 import logging
 import resource
+import secrets
 import socket
 from collections.abc import Awaitable, Callable
 
@@ -11,6 +12,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from proxy.config.values import Listen
+from proxy.ledger.folder import ServerNote
 from proxy.problem import Problem
 
 BACKLOG = 4096
@@ -32,9 +34,10 @@ def bind(listen: Listen) -> socket.socket:
         raise Problem(f"can't listen on {listen}: {cause}") from None
 
 
-def local_url(listener: socket.socket) -> str:
+def new_note(listener: socket.socket) -> ServerNote:
     host, port = listener.getsockname()[:2]
-    return f"http://{Listen({'0.0.0.0': '127.0.0.1', '::': '::1'}.get(host, host), port)}"
+    url = f"http://{Listen({'0.0.0.0': '127.0.0.1', '::': '::1'}.get(host, host), port)}"
+    return ServerNote(url, secrets.token_urlsafe(32), secrets.token_urlsafe(24))
 
 
 def allow_many_connections() -> None:

@@ -3,15 +3,15 @@
 import asyncio
 import contextlib
 import logging
-import secrets
 import time
-from collections.abc import Callable
-from hashlib import sha256
+from collections.abc import Awaitable, Callable
 
 from analytics.errors import StoreError
 from analytics.shipper import SourceError
-from proxy.alerts.delivering import deliver
-from proxy.books import Books
+from proxy.alerts.delivering import deliver_all
+from proxy.books.books import Books
+from proxy.books.draining import drain_orphans
+from proxy.chores import Chore, running
 from proxy.config.settings import Settings
 from proxy.ledger.database import LedgerError
 from proxy.metering.counting import Counter
@@ -21,16 +21,16 @@ from proxy.pipeline.traffic import Traffic
 from proxy.policy.applying import apply_policy, catch_up_all
 from proxy.problem import Problem
 from proxy.services import Services, disconnect
-from proxy.telemetry.gauges import Series, read_gauges
+from proxy.telemetry.gauges import budget_gauges, process_gauges
+from proxy.telemetry.readings import Reading
 from proxy.telemetry.telemetry import Telemetry
 from proxy.upstreams.health import Health
-from proxy.upstreams.local import LocalModel
+from proxy.upstreams.local import LocalView
 from proxy.upstreams.routes import Routes
 from proxy.upstreams.upstream import open_upstreams
 
 log = logging.getLogger("meterhouse")
 
-NEEDS_RESTART = ("listen", "data_dir", "clickhouse", "price_list", "local")
 _TICK_S = 1
 _GAUGES_S = 10
 _SWEEP_S = 60
@@ -47,22 +47,21 @@ def check_exposure(settings: Settings, has_keys: bool) -> None:
 class Runtime:
     services: Services
 
-    def __init__(self, books: Books, local: LocalModel | None) -> None:
+    def __init__(self, books: Books, local: LocalView | None) -> None:
         self.local = local
         self.books = books
         self.traffic = Traffic()
         self.price_list = PriceList()
         self.health = Health(books.alerts)
         self.telemetry = Telemetry()
-        self.viewer_token = secrets.token_urlsafe(24)
-        """Opens the console from the banner's link, for as long as this process runs."""
+        self.gather: Callable[[], Awaitable[Reading]] | None = None
+        """Adds up every worker's metrics, if this is one of several."""
         self._counter = Counter()
-        self._secret = sha256(books.folder.secret("secret").encode()).digest()
         self._retired: list[Services] = []
         self._reloaded = asyncio.Event()
 
     async def apply(self, settings: Settings) -> None:
-        check_exposure(settings, self.books.keys.ever_defined)
+        check_exposure(settings, self.books.keys.ever_defined or not self.books.keys.is_current)
         pricer = Pricer(self.price_list, settings.prices)
         upstreams = open_upstreams(settings, pricer, self.local)
         routes = Routes(settings.routes, upstreams)
@@ -70,7 +69,6 @@ class Runtime:
         self.services = Services(
             settings,
             self.books,
-            self._secret,
             self._counter,
             pricer,
             upstreams,
@@ -80,57 +78,58 @@ class Runtime:
             policy,
         )
 
-    async def reload(self, load: Callable[[], Settings]) -> None:
+    async def reload(self, settings: Settings) -> None:
         old = self.services
         try:
-            settings = await asyncio.to_thread(load)
-            kept = {name: getattr(old.settings, name) for name in NEEDS_RESTART}
-            await self.apply(settings.model_copy(update=kept))
+            await self.apply(settings)
         except (Problem, OSError) as problem:
             log.error("The old configuration stays in force: %s", problem)
             return
         self._retired.append(old)
         self._reloaded.set()
         log.info("The configuration is reloaded.")
-        if changed := [name for name in kept if getattr(settings, name) != kept[name]]:
-            log.warning("A change to %s needs a restart.", " or ".join(changed))
 
-    async def read_gauges(self) -> None:
-        refusals: dict[tuple[str, ...], float] = {
-            (code,): count for code, count in self.traffic.turned_away.items()
-        }
-        self.telemetry.metrics.gauges = [
-            *await read_gauges(self.books, self.health, list(self.services.upstreams)),
-            Series("in_flight", "Requests now open.", (), {(): len(self.traffic)}),
-            Series("turned_away", "Refusals that have no record.", ("code",), refusals, True),
-        ]
+    def chores(self) -> list[Chore]:
+        chores = [self.traffic.watch(), *self.books.chores(), self._keep_time()]
+        chores += [self._deliver_alerts(), self._finish_catching_up(), self._keep_gauges_current()]
+        if self.services.settings.valkey.url:
+            chores.append(drain_orphans(self.books, lambda: self.services.settings))
+        if (price_list := self.services.settings.price_list).refresh:
+            chores.append(self.price_list.keep_fresh(price_list))
+        return chores
 
-    async def keep_gauges_current(self) -> None:
+    def own_reading(self) -> Reading:
+        gauges = process_gauges(
+            self.books, self.health, self.traffic, list(self.services.upstreams)
+        )
+        return Reading(self.telemetry.metrics.tallies, gauges)
+
+    async def prometheus_text(self) -> bytes:
+        budgets = await budget_gauges(self.books)
+        reading = await self.gather() if self.gather else self.own_reading()
+        reading.add(Reading(gauges=budgets))
+        return await asyncio.to_thread(self.telemetry.metrics.prometheus_text, reading)
+
+    async def _read_gauges(self) -> None:
         """For the OTLP exporter, whose thread must not read the state itself."""
+        budgets = await budget_gauges(self.books)
+        self.telemetry.metrics.gauges = [*budgets, *self.own_reading().gauges.values()]
+
+    async def _keep_gauges_current(self) -> None:
         while self.telemetry.metrics.is_exported:
-            await self.read_gauges()
+            await self._read_gauges()
             await asyncio.sleep(_GAUGES_S)
 
-    async def deliver_alerts(self) -> None:
-        """Each receiver has a task of its own, so that a dead one holds up no other."""
-        alerts = self.books.alerts
-        alerts.outbox.retry_all()
+    async def _deliver_alerts(self) -> None:
+        self.books.alerts.outbox.retry_all()
         with contextlib.suppress(LedgerError):
             await self.books.database.committed()
         while True:
             self._reloaded.clear()
-            receivers = {receiver.id: receiver for receiver in alerts.receivers}.values()
-            try:
-                async with asyncio.TaskGroup() as group:
-                    tasks = [group.create_task(deliver(alerts, each)) for each in receivers]
-                    await self._reloaded.wait()
-                    for task in tasks:
-                        task.cancel()
-            finally:
-                for receiver in receivers:
-                    await receiver.client.close()
+            async with running([deliver_all(self.books.alerts)]):
+                await self._reloaded.wait()
 
-    async def keep_time(self) -> None:
+    async def _keep_time(self) -> None:
         swept = 0.0
         while True:
             await asyncio.sleep(_TICK_S)
@@ -144,19 +143,24 @@ class Runtime:
                 self._retired.remove(old)
                 await disconnect(old.upstreams.values())
 
-    async def finish_catching_up(self) -> None:
+    async def _finish_catching_up(self) -> None:
         """Requests that were in flight when a budget was added count too, once they end."""
         while True:
             await asyncio.sleep(_TICK_S)
             services, is_final = self.services, not self._retired
-            behind = [budget for budget in services.policy.budgets.all if not budget.caught_up]
+            behind = [
+                budget
+                for budget in services.policy.budgets.all
+                if not budget.caught_up and time.time() >= budget.recount_at
+            ]
             with contextlib.suppress(StoreError, SourceError, LedgerError):
                 await catch_up_all(self.books, services.settings, behind)
                 for budget in behind if is_final else ():
                     self.books.treasury.mark_caught_up(budget)
 
     async def close(self) -> None:
-        await self.read_gauges()
+        if self.telemetry.metrics.is_exported:
+            await self._read_gauges()
         await self.telemetry.close()
         for services in (self.services, *self._retired):
             await disconnect(services.upstreams.values())

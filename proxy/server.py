@@ -4,27 +4,27 @@ import asyncio
 import contextlib
 import gc
 import logging
-import secrets
 import signal
 import socket
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from aiohttp import web
 
 from analytics.errors import NewerSchemaError, StoreError
 from proxy.admin.http import Admin, is_admin
-from proxy.books import Books, open_books
+from proxy.books.books import Books
+from proxy.books.opening import open_books
+from proxy.chores import running
 from proxy.config.settings import Settings
 from proxy.ledger.folder import DataFolder, FolderBusy, ServerNote
-from proxy.listening import BACKLOG, HttpServer, allow_many_connections, bind, local_url
+from proxy.listening import BACKLOG, HttpServer, allow_many_connections, bind, new_note
 from proxy.metering import tokens
 from proxy.pipeline.handler import handle
 from proxy.pipeline.traffic import Traffic
 from proxy.problem import Problem
-from proxy.runtime import Runtime, check_exposure
-from proxy.upstreams.local import LocalModel, check_installed
+from proxy.runtime import Runtime
+from proxy.upstreams.local import LocalModel, LocalView
 
 log = logging.getLogger("meterhouse")
 
@@ -33,49 +33,65 @@ _STORE_WAIT_S = 5
 
 
 async def serve(
-    settings: Settings, load: Callable[[], Settings], on_ready: Callable[[str, Runtime], None]
+    settings: Settings, load: Callable[[], Settings], on_ready: Callable[[ServerNote, bool], None]
 ) -> None:
-    """`load` reads the configuration again, for SIGHUP."""
-    folder = DataFolder(settings.data_dir)
-    check_exposure(settings, folder.keys_required.exists())
-    if settings.local:
-        check_installed()
-    allow_many_connections()
-    reloads = asyncio.Event()
+    """As the only process. `load` reads the configuration again, for SIGHUP.
+
+    `on_ready` is told whether any key has been defined.
+    """
+    folder, reloads = DataFolder(settings.data_dir), asyncio.Event()
+    # Replicas may share a folder, and each has its own model.
+    home = None if settings.valkey.url else folder.path
+    local = LocalModel(settings.local, home) if settings.local else None
     with bind(settings.listen) as listener:
-        async with open_books(settings, await _lock(folder)) as books:
-            await asyncio.gather(
-                _open_store(books, settings),
-                asyncio.to_thread(tokens.load, tokens.DEFAULT_ENCODING),
-            )
+        async with started(settings, folder, local) as runtime:
+            note = new_note(listener)
+            folder.announce(note)
             asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloads.set)
-            runtime = Runtime(
-                books, LocalModel(settings.local, folder.path) if settings.local else None
-            )
-            await runtime.apply(settings)
-            await _run(runtime, listener, _reload_on(reloads, runtime, load), on_ready)
-            await runtime.close()
-            await books.ship(_STORE_WAIT_S)
+            chores = [_reload_on(reloads, runtime, load), *([local.supervise()] if local else [])]
+            async with running(chores):
+                has_keys = runtime.books.keys.ever_defined
+                await run(runtime, listener, note, lambda: on_ready(note, has_keys))
+
+
+@contextlib.asynccontextmanager
+async def started(
+    settings: Settings, folder: DataFolder, local: LocalView | None
+) -> AsyncIterator[Runtime]:
+    allow_many_connections()
+    await _lock(folder, is_shared=settings.valkey.url is not None)
+    async with open_books(settings, folder) as books:
+        await asyncio.gather(
+            _open_store(books, settings), asyncio.to_thread(tokens.load, tokens.DEFAULT_ENCODING)
+        )
+        runtime = Runtime(books, local)
+        await runtime.apply(settings)
+        yield runtime
+        await runtime.close()
+        await books.ship(_STORE_WAIT_S)
 
 
 async def _reload_on(asked: asyncio.Event, runtime: Runtime, load: Callable[[], Settings]) -> None:
     while await asked.wait():
         asked.clear()
-        await runtime.reload(load)
+        try:
+            settings = runtime.services.settings.reloaded_as(await asyncio.to_thread(load))
+        except (Problem, OSError) as problem:
+            log.error("The old configuration stays in force: %s", problem)
+        else:
+            await runtime.reload(settings)
 
 
-async def _lock(folder: DataFolder) -> DataFolder:
+async def _lock(folder: DataFolder, is_shared: bool) -> None:
     """A command such as `report` has the folder only for a moment, so wait for it."""
     deadline = time.monotonic() + _LOCK_WAIT_S
     while True:
         try:
-            folder.lock("serve")
+            return folder.lock("serve", is_shared)
         except FolderBusy as busy:
             if busy.by_server or time.monotonic() > deadline:
                 raise
             await asyncio.sleep(0.1)
-        else:
-            return folder
 
 
 async def _open_store(books: Books, settings: Settings) -> None:
@@ -88,16 +104,11 @@ async def _open_store(books: Books, settings: Settings) -> None:
             raise Problem(str(error)) from None
 
 
-async def _run(
-    runtime: Runtime,
-    listener: socket.socket,
-    reloading: Coroutine[Any, Any, None],
-    on_ready: Callable[[str, Runtime], None],
+async def run(
+    runtime: Runtime, listener: socket.socket, note: ServerNote, on_ready: Callable[[], None]
 ) -> None:
-    books, traffic = runtime.books, runtime.traffic
-    note = ServerNote(local_url(listener), secrets.token_urlsafe(32))
-    admin = Admin(runtime, note.token)
-    books.folder.announce(note)
+    """Until a signal, and then until the requests have ended."""
+    traffic, admin = runtime.traffic, Admin(runtime, note)
 
     def dispatch(request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
         if is_admin(request.raw_path):
@@ -107,35 +118,16 @@ async def _run(
     loop, stops = asyncio.get_running_loop(), asyncio.Queue[int]()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stops.put_nowait, number)
-    chores = [traffic.watch(), books.database.maintain(), books.shipper.run(), reloading]
-    chores += [runtime.keep_time(), runtime.deliver_alerts(), runtime.finish_catching_up()]
-    chores.append(runtime.keep_gauges_current())
-    if (price_list := runtime.services.settings.price_list).refresh:
-        chores.append(runtime.price_list.keep_fresh(price_list))
-    if runtime.services.settings.clickhouse.url:
-        chores.append(books.publisher.run())
-    if runtime.local:
-        chores.append(runtime.local.supervise())
     http = HttpServer(dispatch, traffic.connection_lost)
-    async with _running(chores):
+    async with running(runtime.chores()):
         server = await loop.create_server(http, sock=listener, backlog=BACKLOG)
         gc.freeze()  # the price list and the modules never need collecting
         gc.set_threshold(20_000)
-        on_ready(note.url, runtime)
+        on_ready()
         await stops.get()
         await _drain(traffic, http, runtime.services.settings.drain_s, stops)
         server.close()
         await http.shutdown(timeout=0.1)
-
-
-@contextlib.asynccontextmanager
-async def _running(chores: list[Coroutine[Any, Any, None]]) -> AsyncIterator[None]:
-    """If a chore dies, so does the process, rather than run on without it."""
-    async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(chore) for chore in chores]
-        yield
-        for task in tasks:
-            task.cancel()
 
 
 async def _drain(

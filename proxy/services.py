@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from proxy.books import Books
+from proxy.books.books import Books
 from proxy.config.settings import Settings
 from proxy.metering.counting import Counter
 from proxy.metering.pricing import Pricer
@@ -18,8 +18,6 @@ from proxy.upstreams.upstream import Upstream
 class Services:
     settings: Settings
     books: Books
-    secret: bytes
-    """The installation's own key for fingerprints."""
     counter: Counter
     pricer: Pricer
     upstreams: dict[str, Upstream]

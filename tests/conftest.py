@@ -5,8 +5,10 @@ from hypothesis import settings
 
 from tests.harness import answers
 from tests.harness.clickhouse import ClickHouse
+from tests.harness.crowd import together
 from tests.harness.process import Proxy
 from tests.harness.provider import Provider
+from tests.harness.valkey import Valkey
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -87,10 +89,32 @@ def proxy(_proxy, provider):
     assert [line for line in lines if not any(alert in line for alert in expected)] == []
 
 
+def pytest_generate_tests(metafunc):
+    """The modules that set LEDGERS are the contract that both ledgers keep."""
+    if "ledger" in metafunc.fixturenames and hasattr(metafunc.module, "LEDGERS"):
+        metafunc.parametrize("ledger", metafunc.module.LEDGERS, indirect=True, scope="module")
+
+
 @pytest.fixture(scope="module")
-def configured(request, _provider, tmp_path_factory):
+def ledger(request, tmp_path_factory):
+    """Gives the variables that put a proxy on a new, empty ledger."""
+    if getattr(request, "param", "embedded") == "embedded":
+        yield dict
+        return
+    server, numbers = request.getfixturevalue("_clickhouse"), itertools.count(1)
+    valkey = Valkey(tmp_path_factory.mktemp("valkey"), "--databases", "100").start()
+    yield lambda: {
+        "METERHOUSE_VALKEY__URL": f"{valkey.url.removesuffix('1')}{next(numbers)}",
+        "METERHOUSE_VALKEY__TIMEOUT_S": "20",
+        "METERHOUSE_CLICKHOUSE__URL": server.running().url(f"test{next(_numbers)}"),
+    }
+    valkey.kill()
+
+
+@pytest.fixture(scope="module")
+def configured(request, _provider, ledger, tmp_path_factory):
     """One running proxy for a module, with that module's CONFIG."""
-    proxy = Proxy(tmp_path_factory.mktemp("proxy"), _provider.url, request.module.CONFIG)
+    proxy = Proxy(tmp_path_factory.mktemp("proxy"), _provider.url, request.module.CONFIG, ledger())
     try:
         yield proxy.start()
     finally:
@@ -99,14 +123,14 @@ def configured(request, _provider, tmp_path_factory):
 
 
 @pytest.fixture
-def new_proxy(provider, tmp_path):
+def new_proxy(provider, ledger, tmp_path):
     """Makes proxies that are not started yet, each in a folder of its own."""
     made = []
 
-    def make(config="", **more):
+    def make(config="", env=None, **more):
         folder = tmp_path / f"proxy{len(made)}"
         folder.mkdir()
-        made.append(Proxy(folder, provider.url, config, **more))
+        made.append(Proxy(folder, provider.url, config, ledger() | (env or {}), **more))
         return made[-1]
 
     yield make
@@ -141,3 +165,27 @@ def dialect(request):
 @pytest.fixture(params=[False, True], ids=["whole", "streamed"])
 def stream(request):
     return request.param
+
+
+@pytest.fixture
+def valkey(tmp_path_factory):
+    server = Valkey(tmp_path_factory.mktemp("valkey"))
+    yield server.start()
+    server.kill()
+
+
+@pytest.fixture
+def services(valkey, clickhouse, unique):
+    """The two lines that put a configuration on the shared ledger."""
+    return f'clickhouse.url = "{clickhouse.url(unique)}"\nvalkey.url = "{valkey.url}"\n'
+
+
+@pytest.fixture
+def replicas(services, new_proxy):
+    """Starts proxies together, on one shared ledger."""
+
+    def start(count, config=""):
+        made = [new_proxy(services + config) for _ in range(count)]
+        return together(count, lambda n: made[n].start())
+
+    return start

@@ -63,7 +63,7 @@ _ALERT_COUNT = Panel(
     columns=(Column("alerts", "Alerts", "count"), Column("budgets", "about budgets", "count")),
     width=6,
     sql=f"""{RANGE}
-SELECT count() AS alerts, countIf(startsWith(type, 'budget.')) AS budgets
+SELECT uniqExact(id) AS alerts, uniqExactIf(id, startsWith(type, 'budget.')) AS budgets
 FROM _alerts FINAL WHERE time >= t0 AND time < t1""",
 )
 
@@ -125,7 +125,7 @@ _ALERTS = Panel(
     width=24,
     sql=f"""{RANGE}
 SELECT time, type, summary FROM _alerts FINAL WHERE time >= t0 AND time < t1
-ORDER BY time DESC LIMIT 20""",
+ORDER BY time DESC LIMIT 1 BY id LIMIT 20""",
 )
 
 BUDGETS = View(

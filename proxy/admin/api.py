@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from analytics.errors import QueryError, StoreError
 from proxy.admin import budgets, keys, panels, records
 from proxy.admin.question import Answer, Question
-from proxy.books import Books
+from proxy.books.books import Books
 from proxy.config.policies import Scope
 from proxy.failures import Failure
 from proxy.ledger.database import LedgerError

@@ -8,7 +8,7 @@ import msgspec
 from analytics.listing import parse_limit
 from analytics.money import to_nanos
 from proxy.admin.question import Answer, Question
-from proxy.books import Books
+from proxy.books.books import Books
 from proxy.config.policies import Expiry
 from proxy.config.values import Amount, Table
 from proxy.dialects.loose import MAX_NAME
@@ -16,6 +16,9 @@ from proxy.failures import Failure
 from proxy.ledger.counters import Override
 from proxy.policy.budget import Budget, Counter
 from proxy.policy.windows import rfc3339
+
+_PAGES_AGE_S = 10
+"""How old the figures on a list's later pages may be."""
 
 
 class NewOverride(Table):
@@ -31,6 +34,7 @@ async def listing(books: Books, question: Question) -> Answer:
     for name in [params["name"]] if params.get("name") else sorted(budgets):
         if name not in budgets or name < after_name:
             continue
+        await _refresh(books, budgets[name], params.get("subject"), is_later_page=bool(after_name))
         subjects = _subjects(budgets[name], params.get("subject"))
         if name == after_name:
             subjects = {subject for subject in subjects if subject > after_subject}
@@ -39,6 +43,13 @@ async def listing(books: Books, question: Question) -> Answer:
             last = rows[limit - 1]
             return {"budgets": rows[:limit], "next_cursor": f"{last['name']}/{last['subject']}"}
     return {"budgets": rows, "next_cursor": None}
+
+
+async def _refresh(books: Books, budget: Budget, subject: str | None, is_later_page: bool) -> None:
+    if subject is None:
+        await books.treasury.refresh_all(budget, _PAGES_AGE_S if is_later_page else 0)
+    else:
+        await books.treasury.refresh_subject(budget, subject)
 
 
 def _subjects(budget: Budget, wanted: str | None) -> set[str]:
@@ -80,15 +91,15 @@ async def _override(books: Books, name: str, subject: str | None, to: Override |
         raise Failure("invalid_request", f"a subject has at most {MAX_NAME} characters")
     if subject and budget.settings.per == "model":
         subject = subject.lower()
-    books.treasury.override(budget, subject, to)
-    await books.database.committed()
+    await books.treasury.override(budget, subject, to)
+    await books.saved()
     return _row(budget, subject or "")
 
 
 async def alerts(books: Books, question: Question) -> Answer:
     question.check_params(("limit",))
     rows = []
-    for delivery in books.alerts.outbox.latest(parse_limit(question.params)):
+    for delivery in await books.deliveries(parse_limit(question.params)):
         is_pending = delivery.state == "pending"
         rows.append(
             {

@@ -1,9 +1,7 @@
 """Serves the admin routes: the probes and the console openly, the API and metrics by token."""
 
-import asyncio
 import hmac
 from collections.abc import Sequence
-from functools import cached_property
 
 import msgspec
 from aiohttp import web
@@ -15,6 +13,7 @@ from proxy.admin.question import Question
 from proxy.config.policies import Scope
 from proxy.dialects.errors import error_body
 from proxy.failures import Failure
+from proxy.ledger.folder import ServerNote
 from proxy.runtime import Runtime
 from proxy.telemetry.metrics import CONTENT_TYPE
 
@@ -30,20 +29,16 @@ def is_admin(target: str) -> bool:
 
 
 class Admin:
-    def __init__(self, runtime: Runtime, own_token: str) -> None:
-        """`own_token` is for this machine's commands, and lasts as long as the process."""
+    def __init__(self, runtime: Runtime, note: ServerNote) -> None:
         self._runtime = runtime
-        self._own_token = own_token
+        self._own_token = note.token
+        self._viewer_token = note.viewer_token
         self._admin_token()
 
     def _admin_token(self) -> str:
         if configured := self._runtime.services.settings.admin_token:
             return configured.get_secret_value()
-        return self._generated_token
-
-    @cached_property
-    def _generated_token(self) -> str:
-        return self._runtime.books.folder.secret("admin_token")
+        return self._runtime.books.secret("admin_token")
 
     async def handle(self, request: web.BaseRequest) -> web.Response:
         path = request.raw_path.partition("?")[0]
@@ -80,7 +75,7 @@ class Admin:
             t.secret.get_secret_value(): t.scopes for t in narrower
         }
         known |= dict.fromkeys((self._admin_token(), self._own_token), api.ALL_SCOPES)
-        known[self._runtime.viewer_token] = ("read",)
+        known[self._viewer_token] = ("read",)
         for secret, scopes in known.items():
             if hmac.compare_digest(given, secret.encode()):
                 return scopes
@@ -90,8 +85,7 @@ class Admin:
     async def _metrics(self, request: web.BaseRequest) -> web.Response:
         if "metrics" not in self._scopes(request):
             raise Failure("not_allowed", "this needs a token with the scope metrics")
-        await self._runtime.read_gauges()
-        text = await asyncio.to_thread(self._runtime.telemetry.metrics.prometheus_text)
+        text = await self._runtime.prometheus_text()
         return web.Response(body=text, headers=_HEADERS | {"Content-Type": CONTENT_TYPE})
 
     def _ready(self) -> web.Response:
@@ -99,15 +93,19 @@ class Admin:
         books, traffic = self._runtime.books, self._runtime.traffic
         backlog = books.journal.backlog()
         ledger_is_up = backlog is not None and not books.database.error
-        ready = ledger_is_up and not traffic.draining
+        is_full = books.backlog_size > self._runtime.services.settings.max_journal_mb << 20
+        ready = ledger_is_up and books.keys.is_current and not (traffic.draining or is_full)
         parts = {
             "proxy": {
                 "state": "draining" if traffic.draining else "ok",
                 "in_flight": len(traffic),
                 "turned_away": traffic.turned_away,
             },
-            "ledger": {"state": "ok" if ledger_is_up else "down", "backlog": backlog},
-            "clickhouse": {"state": "down" if books.shipper.error else "ok"},
+            "ledger": {
+                "state": "down" if not ledger_is_up else "full" if is_full else "ok",
+                "backlog": backlog,
+            },
+            **{name: {"state": state} for name, state in books.states().items()},
         }
         if local := self._runtime.local:
             parts["local"] = {"state": local.state}

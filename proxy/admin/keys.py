@@ -1,7 +1,7 @@
 """The routes for keys."""
 
 from proxy.admin.question import Answer, Question
-from proxy.books import Books
+from proxy.books.books import Books
 from proxy.config.policies import KeyTerms, Name
 
 
@@ -17,13 +17,12 @@ async def listing(books: Books, question: Question) -> Answer:
 async def create(books: Books, question: Question) -> Answer:
     terms = question.parsed(NewKey)
     is_first = not books.keys.ever_defined
-    key, secret = books.keys.create(terms.name, terms)
-    books.keys.require_keys()
-    await books.database.committed()
+    key, secret = await books.keys.create(terms.name, terms)
+    await books.saved()
     return key.describe() | {"secret": secret, "first": is_first}
 
 
 async def revoke(books: Books, question: Question, name: str) -> Answer:
-    key = books.keys.revoke(name)
-    await books.database.committed()
+    key = await books.keys.revoke(name)
+    await books.saved()
     return key.describe()

@@ -5,7 +5,7 @@ from functools import partial
 from dashboards.asking import Survey, catalogue, check_choosable
 from dashboards.views import PANELS
 from proxy.admin.question import Answer, Question
-from proxy.books import Books
+from proxy.books.books import Books
 from proxy.failures import Failure
 
 

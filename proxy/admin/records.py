@@ -5,7 +5,7 @@ from functools import partial
 from analytics.listing import Listing, find_record
 from analytics.spend import Spend
 from proxy.admin.question import Answer, Question
-from proxy.books import Books
+from proxy.books.books import Books
 from proxy.failures import Failure
 
 

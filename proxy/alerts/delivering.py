@@ -17,7 +17,19 @@ GIVE_UP_S = 3 * 86400
 _BASE_S, _CAP_S = 1, 300
 
 
-async def deliver(alerts: Alerts, receiver: Receiver) -> None:
+async def deliver_all(alerts: Alerts) -> None:
+    """To the receivers that it has now. Each has a task, so that a dead one holds up no other."""
+    receivers = {receiver.id: receiver for receiver in alerts.receivers}.values()
+    try:
+        async with asyncio.TaskGroup() as group:
+            for receiver in receivers:
+                group.create_task(_deliver(alerts, receiver))
+    finally:
+        for receiver in receivers:
+            await receiver.client.close()
+
+
+async def _deliver(alerts: Alerts, receiver: Receiver) -> None:
     news = alerts.news[receiver.id]
     while True:
         news.clear()

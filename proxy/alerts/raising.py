@@ -37,8 +37,19 @@ class Alerts:
         self._once = outbox.once_keys()
 
     def send(self, kind: str, data: dict[str, Any]) -> None:
+        self.queue(*new_alert(kind, data), kind, data)
+
+    def send_once(self, mark: str, until: int, kind: str, data: dict[str, Any]) -> None:
+        """Unless another replica has sent the alert that has this mark."""
+        self.send(kind, data)
+
+    def send_state(self, of: str, kind: str, data: dict[str, Any]) -> None:
+        """Unless another replica has just said the same of it."""
+        self.send(kind, data)
+
+    def queue(self, alert: str, body: bytes, kind: str, data: dict[str, Any]) -> None:
         log.warning("%s", sentence(kind, data))
-        (alert, body), now = new_alert(kind, data), time.time()
+        now = time.time()
         wanting = {each.id: each.host for each in self.receivers if each.wants(kind, data)}
         for receiver, host in wanting.items():
             delivery = Delivery(alert, receiver, host, now, body, "pending")
@@ -52,7 +63,9 @@ class Alerts:
         if self._once.get(key, 0) <= now and len(self._once) < _UNPRICED_A_DAY:
             self._once[key] = now + _DAY_S
             self.outbox.save_once_key(key, now + _DAY_S)
-            self.send("model.unpriced", {"upstream": upstream, "model": model})
+            self.send_once(
+                key, int(now) + _DAY_S, "model.unpriced", {"upstream": upstream, "model": model}
+            )
 
     def prune(self) -> None:
         now = time.time()

@@ -1,13 +1,13 @@
 """The command line, one file a command. Heavy modules are imported only by those that need them."""
 
 import io
-import logging
 import os
 import sys
 
 import typer
 
 from proxy.cli import alerts, budgets, check, demo, grafana, keys, report, serve, show, store, tail
+from proxy.logs import set_up_logging
 from proxy.problem import Problem
 from proxy.text import printable
 
@@ -25,7 +25,7 @@ for group in (keys, budgets, alerts, grafana, store):
 
 
 def main() -> None:
-    _set_up_logging()
+    set_up_logging()
     if isinstance(sys.stdout, io.TextIOWrapper):  # which may be unable to write a caller's text
         sys.stdout.reconfigure(errors="replace")
     try:
@@ -34,10 +34,3 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (Problem, OSError) as problem:
         sys.exit(f"meterhouse: {printable(str(problem))}")
-
-
-def _set_up_logging() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("meterhouse").setLevel(logging.INFO)
-    for noisy in ("clickhouse_connect", "urllib3"):  # what they log, we report once
-        logging.getLogger(noisy).setLevel(logging.CRITICAL)

@@ -1,6 +1,7 @@
 """Asks the running server, or opens the data folder when none is running."""
 
 import asyncio
+import contextlib
 import http.client
 import json
 import time
@@ -25,6 +26,10 @@ class ServerGone(Problem):
     pass
 
 
+class ServerAbsent(ServerGone):
+    """It was never asked."""
+
+
 def segment(text: str) -> str:
     return quote(text, safe="", errors="replace")
 
@@ -43,10 +48,13 @@ def ask(
     is_new = not (folder.ledger.exists() or folder.path.is_file() or settings.clickhouse.url)
     if is_new and method == "GET" and not is_configured:
         raise NoData(f"the proxy has never run on the data folder {folder.path}")
+    if settings.valkey.url:
+        with contextlib.suppress(ServerAbsent):
+            return ask_server(folder.server(), question)
     deadline = time.monotonic() + _BUSY_WAIT_S
     while True:
         try:
-            folder.lock("reading")
+            folder.lock("reading", is_shared=settings.valkey.url is not None)
         except FolderBusy:
             # Whoever has it may be a server that is starting or stopping, or another command.
             try:
@@ -61,7 +69,7 @@ def ask(
 
 def ask_server(note: ServerNote | None, question: Question) -> Answer:
     if note is None:
-        raise ServerGone("the proxy is not running")
+        raise ServerAbsent("the proxy is not running")
     connection = http.client.HTTPConnection(urlsplit(note.url).netloc, timeout=_ANSWER_WAIT_S)
     target = f"/meterhouse/api/{question.path}?{urlencode(question.params, errors='replace')}"
     try:
@@ -69,12 +77,14 @@ def ask_server(note: ServerNote | None, question: Question) -> Answer:
         connection.request(question.method, target, question.body, headers)
         response = connection.getresponse()
         answer: Answer = json.load(response)
+    except ConnectionRefusedError:
+        raise ServerAbsent(f"the proxy at {note.url} does not answer") from None
     except (OSError, http.client.HTTPException, ValueError):
         raise ServerGone(f"the proxy at {note.url} does not answer") from None
     finally:
         connection.close()
     if response.status == 401:
-        raise ServerGone(f"another proxy is at {note.url}")
+        raise ServerAbsent(f"another proxy is at {note.url}")
     if response.status >= 400:
         raise Problem(answer["error"]["message"])
     return answer
@@ -84,7 +94,7 @@ async def _ask_books(settings: Settings, folder: DataFolder, question: Question)
     from analytics.errors import StoreError
     from analytics.shipper import SourceError
     from proxy.admin.api import ALL_SCOPES, answer
-    from proxy.books import open_books
+    from proxy.books.opening import open_books
     from proxy.policy.applying import apply_policy
 
     async with open_books(settings, folder) as books:

@@ -6,16 +6,14 @@ import os
 import signal
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from proxy.cli.options import checked
 from proxy.config.values import Address
+from proxy.ledger.folder import ServerNote
 from proxy.problem import Problem
-
-if TYPE_CHECKING:
-    from proxy.runtime import Runtime
 
 
 def demo(
@@ -41,10 +39,10 @@ def demo(
     with contextlib.ExitStack() as stack:
         folder = _empty(data_dir) if data_dir else _scratch(stack)
 
-        def announce(url: str, runtime: "Runtime") -> None:
+        def announce(note: ServerNote, _: bool) -> None:
             print(
                 "All of this is simulated: no provider is called, and no money is spent.\n\n"
-                f"  Console  {url}/meterhouse/#token={runtime.viewer_token}\n"
+                f"  Console  {note.url}/meterhouse/#token={note.viewer_token}\n"
                 f"  Try      meterhouse report --by team --config {folder}/meterhouse.toml\n\n"
                 f"Ctrl-C stops it{'' if data_dir else ', and deletes its data'}.",
                 flush=True,

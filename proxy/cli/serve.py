@@ -3,7 +3,7 @@
 import sys
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -11,10 +11,7 @@ from proxy.cli.options import Config, DataDir
 from proxy.config.loading import find_file, load
 from proxy.config.policies import BudgetSettings
 from proxy.config.settings import Settings
-from proxy.ledger.folder import DataFolder
-
-if TYPE_CHECKING:
-    from proxy.runtime import Runtime
+from proxy.ledger.folder import DataFolder, ServerNote
 
 _BUDGETS_SHOWN = 10
 
@@ -25,6 +22,9 @@ def serve(
         str | None, typer.Option(metavar="HOST:PORT", help="Default: 127.0.0.1:4100.")
     ] = None,
     data_dir: DataDir = None,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", help="More than one needs Valkey and ClickHouse.")
+    ] = None,
     local: Annotated[bool, typer.Option("--local", help="Run the local fallback model.")] = False,
     local_model: Annotated[
         str | None, typer.Option(metavar="NAME", help="A hub's name or a folder. Implies --local.")
@@ -36,17 +36,20 @@ def serve(
     if local_model:
         folder = Path(local_model)
         table = {"model": str(folder.resolve()) if folder.is_dir() else local_model}
-    read = partial(load, file, listen=listen, data_dir=data_dir, local=table)
+    read = partial(load, file, listen=listen, data_dir=data_dir, workers=workers, local=table)
     settings = read()
 
     import uvloop
 
-    from proxy import server
+    from proxy.checks import check_startable
+    from proxy.server import serve as serve_alone
+    from proxy.workers.supervisor import supervise
 
-    def announce(url: str, runtime: "Runtime") -> None:
-        print(_banner(settings, file, url, runtime), flush=True)
+    def announce(note: ServerNote, has_keys: bool) -> None:
+        print(_banner(settings, file, note, has_keys), flush=True)
 
-    uvloop.run(server.serve(settings, read, announce))
+    check_startable(settings)
+    uvloop.run((supervise if settings.workers > 1 else serve_alone)(settings, read, announce))
 
 
 def _budget(budget: BudgetSettings) -> str:
@@ -55,13 +58,13 @@ def _budget(budget: BudgetSettings) -> str:
     return f"{budget.name}: ${budget.usd:,f} {span}{each}, {budget.enforce}"
 
 
-def _banner(settings: Settings, file: Path | None, url: str, runtime: "Runtime") -> str:
+def _banner(settings: Settings, file: Path | None, note: ServerNote, has_keys: bool) -> str:
     budgets = [_budget(budget) for budget in settings.budgets[:_BUDGETS_SHOWN]] or ["none"]
     if len(settings.budgets) > _BUDGETS_SHOWN:
         budgets.append(f"and {len(settings.budgets) - _BUDGETS_SHOWN} more")
-    needs_key = runtime.books.keys.ever_defined and not settings.allow_anonymous
-    token_file = DataFolder(settings.data_dir).admin_token
-    pass_ = f"#token={runtime.viewer_token}" if sys.stdout.isatty() else ""  # never in a log
+    needs_key = has_keys and not settings.allow_anonymous
+    url, token_file = note.url, DataFolder(settings.data_dir).admin_token
+    pass_ = f"#token={note.viewer_token}" if sys.stdout.isatty() else ""  # never in a log
     lines = [
         f"Meterhouse is listening on {url}",
         f"  Configuration  {file or 'none, so the defaults'}",
@@ -77,6 +80,8 @@ def _banner(settings: Settings, file: Path | None, url: str, runtime: "Runtime")
         f"  export ANTHROPIC_BASE_URL={url}",
         f"  export GOOGLE_GEMINI_BASE_URL={url}",
     ]
+    if settings.valkey.url:
+        lines.insert(3, f"  Workers        {settings.workers}, on the shared ledger")
     if settings.local:
         lines.insert(4, f"  Local model    {settings.local.model or 'the default'}, loading")
     if any(upstream.api == "azure" for upstream in settings.upstreams.values()):

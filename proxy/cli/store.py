@@ -1,6 +1,7 @@
 """meterhouse store"""
 
 import asyncio
+import sys
 
 import typer
 
@@ -23,7 +24,7 @@ async def _rebuild(settings: Settings) -> int:
     from analytics.errors import StoreError
     from analytics.shipper import SourceError
     from analytics.writes import rebuild_rollups
-    from proxy.books import open_books
+    from proxy.books.opening import open_books
 
     folder = DataFolder(settings.data_dir)
     folder.lock("store")
@@ -33,3 +34,22 @@ async def _rebuild(settings: Settings) -> int:
             return await books.store.write(rebuild_rollups)
         except (StoreError, SourceError) as error:
             raise Problem(str(error)) from None
+
+
+@app.command()
+def copy(config: Config = None, data_dir: DataDir = None) -> None:
+    """Copy the embedded records and keys to the shared services. It can be run again."""
+    from analytics.errors import StoreError
+    from analytics.shipper import SourceError
+    from proxy.books.moving import copy_to_shared
+
+    def progress(done: int, total: int) -> None:
+        print(f"{done:,} of {total:,} records", file=sys.stderr, flush=True)
+
+    try:
+        copied = asyncio.run(copy_to_shared(settings_from(config, data_dir), progress))
+    except (StoreError, SourceError) as error:
+        raise Problem(f"{error}. Nothing is lost: run this again to go on") from None
+    print(f"Copied {copied.records:,} records, and the totals of {copied.days:,} earlier days.")
+    if copied.keys is not None:
+        print(f"The shared ledger has {copied.keys:,} keys, the overrides and each budget's spend.")

@@ -27,7 +27,7 @@ def find_file(given: Path | None) -> Path | None:
     return next((path for path in usual if os.path.lexists(path)), None)
 
 
-def load(file: Path | None, **flags: str | Path | dict[str, str] | None) -> Settings:
+def load(file: Path | None, **flags: int | str | Path | dict[str, str] | None) -> Settings:
     written = _expand(_read(file), (), file) if file else {}
     given = _merge(_environment(), {name: flag for name, flag in flags.items() if flag is not None})
     if given.get("data_dir"):  # unlike the file's, it starts at the working folder

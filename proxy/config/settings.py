@@ -1,5 +1,6 @@
 """Every setting, with its default. docs/configuration.md describes each."""
 
+import logging
 import re
 from collections import Counter
 from decimal import Decimal
@@ -35,6 +36,7 @@ from proxy.config.values import (
     Secret,
     Table,
     Url,
+    ValkeyUrl,
     lowered,
 )
 
@@ -45,6 +47,7 @@ BUILT_IN_UPSTREAMS = {
     "anthropic": {"api": "anthropic", "base_url": "https://api.anthropic.com"},
     "gemini": {"api": "gemini", "base_url": "https://generativelanguage.googleapis.com"},
 }
+NEEDS_RESTART = ("listen", "data_dir", "workers", "clickhouse", "valkey", "price_list", "local")
 RESERVED_NAMES = ("v1", "v1beta", "upload", "meterhouse", "metrics", "local")
 
 
@@ -111,6 +114,13 @@ class ClickHouseSettings(Table):
     retention_days: Annotated[Count, Field(le=36500)] | None = None
 
 
+class ValkeySettings(Table):
+    url: ValkeyUrl | None = Field(default=None, repr=False)
+    ca_file: File | None = None
+    timeout_s: Seconds = 2
+    when_away: Annotated[Literal["refuse", "allow"], BeforeValidator(lowered)] = "refuse"
+
+
 class Settings(Table):
     listen: Address = Listen("127.0.0.1", 4100)
     data_dir: Folder = Field(default_factory=lambda: platformdirs.user_data_path("meterhouse"))
@@ -120,11 +130,14 @@ class Settings(Table):
     ca_file: File | None = None
     max_body_mb: Count = 64
     max_in_flight: Count = 10_000
+    max_journal_mb: Count = 4096
+    workers: Annotated[Count, Field(le=256)] = 1
     drain_s: Seconds = 600
     upstreams: dict[str, UpstreamSettings] = Field(default={}, validate_default=True)
     prices: dict[str, PriceSettings] = {}
     price_list: PriceListSettings = PriceListSettings()
     clickhouse: ClickHouseSettings = ClickHouseSettings()
+    valkey: ValkeySettings = ValkeySettings()
     tokens: dict[Name, TokenSettings] = {}
     keys: dict[Name, KeySettings] = {}
     budgets: list[BudgetSettings] = []
@@ -135,6 +148,22 @@ class Settings(Table):
     routes: dict[str, RouteSettings] = {}
     local: LocalSettings | None = None
     safety: list[SafetySettings] = []
+
+    def reloaded_as(self, new: Self) -> Self:
+        """The new settings, but for those that can't change while running."""
+        kept = {name: getattr(self, name) for name in NEEDS_RESTART}
+        if changed := [name for name in kept if getattr(new, name) != kept[name]]:
+            logging.getLogger("meterhouse").warning(
+                "A change to %s needs a restart.", " or ".join(changed)
+            )
+        return new.model_copy(update=kept)
+
+    @field_validator("valkey")
+    @classmethod
+    def _has_a_server(cls, valkey: ValkeySettings, info: ValidationInfo) -> ValkeySettings:
+        if valkey.url and "clickhouse" in info.data and not info.data["clickhouse"].url:
+            raise ValueError("needs [clickhouse] url too, since it is rebuilt from that server")
+        return valkey
 
     @field_validator("routes", "budgets")
     @classmethod

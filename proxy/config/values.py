@@ -69,6 +69,17 @@ def _url(value: str) -> str:
     return value
 
 
+def _valkey_url(value: str) -> str:
+    try:
+        parts = urlsplit(value)
+        is_valid = parts.hostname and parts.port != 0 and re.fullmatch(r"/?\d{0,4}", parts.path)
+    except ValueError:
+        is_valid = False
+    if not is_valid or parts.scheme not in ("redis", "rediss", "valkey", "valkeys") or parts.query:
+        raise ValueError("must be as in redis://:password@host:6379/0, or rediss:// for TLS")
+    return value
+
+
 def _base_url(value: str) -> str:
     parts = urlsplit(value)
     if parts.query or parts.fragment or "@" in parts.netloc:
@@ -113,6 +124,7 @@ def lowered(value: Any) -> Any:
 _Number = BeforeValidator(_not_boolean)
 Address = Annotated[Listen, PlainValidator(_listen), NoDecode]
 Url = Annotated[str, AfterValidator(_url)]
+ValkeyUrl = Annotated[str, AfterValidator(_valkey_url)]
 BaseUrl = Annotated[Url, AfterValidator(_base_url)]
 Secret = Annotated[SecretStr, AfterValidator(_secret)]
 Folder = Annotated[Path, PlainValidator(_path)]

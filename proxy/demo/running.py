@@ -14,15 +14,14 @@ import msgspec
 from analytics.store import Store
 from analytics.writes import Batch, store_batch
 from proxy import server
-from proxy.books import locate_store
+from proxy.books.books import locate_store
 from proxy.config.settings import Settings
 from proxy.config.values import Listen
 from proxy.demo import history
 from proxy.demo.callers import keep_calling
 from proxy.demo.company import WORKLOADS, configuration
 from proxy.demo.provider import simulated_provider
-from proxy.ledger.folder import DataFolder
-from proxy.runtime import Runtime
+from proxy.ledger.folder import DataFolder, ServerNote
 
 DAYS = 62
 """A month, and the one before it to compare with."""
@@ -38,12 +37,14 @@ def demo_settings(text: str, folder: Path) -> Settings:
     return Settings.model_validate(tomllib.loads(text), context={"folder": folder})
 
 
-async def run_demo(folder: Path, listen: Listen, on_ready: Callable[[str, Runtime], None]) -> None:
+async def run_demo(
+    folder: Path, listen: Listen, on_ready: Callable[[ServerNote, bool], None]
+) -> None:
     keys, calling = new_keys(), []
 
-    def start_calling(url: str, runtime: Runtime) -> None:
-        calling.append(asyncio.create_task(keep_calling(url, keys)))
-        on_ready(url, runtime)
+    def start_calling(note: ServerNote, has_keys: bool) -> None:
+        calling.append(asyncio.create_task(keep_calling(note.url, keys)))
+        on_ready(note, has_keys)
 
     async with simulated_provider() as provider_url:
         text = configuration(provider_url, keys)

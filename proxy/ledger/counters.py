@@ -5,6 +5,7 @@ from typing import NamedTuple
 import msgspec
 
 from proxy.ledger.database import Database
+from proxy.ledger.shared.operations import Settle
 
 Place = tuple[str, int, str]
 """A counter's identity: its budget's id, the start of its window, and its subject."""
@@ -40,6 +41,8 @@ class Owed(NamedTuple):
 
     nanos: int
     places: list[Place]
+    settlement: Settle | None = None
+    """The same, for the shared ledger."""
 
 
 class CounterTable:
@@ -70,11 +73,14 @@ class CounterTable:
     def charge(self, place: Place, nanos: int, plan: str) -> None:
         self._database.write(_CHARGE, *place, nanos, plan)
 
-    def recover(self, owed: bytes) -> None:
+    def recover(self, owed: Owed) -> None:
         """Charge what an opening owed."""
-        nanos, places = msgspec.json.decode(owed, type=Owed)
-        for place in places:
-            self._database.write(_RECOVER, *place, nanos)
+        for place in owed.places:
+            self._database.write(_RECOVER, *place, owed.nanos)
+
+    def alerted(self) -> list[tuple[Place, str]]:
+        rows = self._database.read("SELECT budget, window, subject, alerted FROM counters")
+        return [(row[:3], name) for row in rows for name in row[3].split()]
 
     def save_earlier(self, place: Place, nanos: int) -> None:
         self._database.write(_EARLIER, *place, nanos)

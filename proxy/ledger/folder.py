@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import secrets
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -23,6 +24,9 @@ class FolderBusy(Problem):
 class ServerNote(msgspec.Struct):
     url: str
     token: str
+    """For this machine's commands. It lasts as long as the server, as does the next."""
+    viewer_token: str = ""
+    """Opens the console from the banner's link."""
 
 
 class DataFolder:
@@ -35,9 +39,13 @@ class DataFolder:
         self.simulated = path / "simulated"
         self._note = path / "server.json"
         self._lock: int | None = None
+        self._announced: ServerNote | None = None
 
-    def lock(self, command: str) -> None:
-        """Make the folder if need be, and take it. The system releases it if the process dies."""
+    def lock(self, command: str, is_shared: bool = False) -> None:
+        """Make the folder if need be, and take it. The system releases it if the process dies.
+
+        Processes on the shared ledger can share a folder, each with a journal of its own.
+        """
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
@@ -45,20 +53,24 @@ class DataFolder:
             cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
             raise Problem(f"the data folder {self.path} can't be used: {cause}") from None
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(lock, (fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
         except BlockingIOError:
             holder = os.read(lock, 200).decode(errors="replace")
             os.close(lock)
             raise FolderBusy(self.path, holder) from None
         self._lock = lock
+        if is_shared and command != "serve":
+            return
         with contextlib.suppress(OSError):  # a full disk is reported by what needs it more
-            self._note.unlink(missing_ok=True)
+            if not is_shared:
+                self._note.unlink(missing_ok=True)
             os.ftruncate(lock, 0)
             os.write(lock, f"meterhouse {command} (process {os.getpid()})".encode())
 
     def unlock(self) -> None:
         if self._lock is not None:
-            self._note.unlink(missing_ok=True)
+            if self._announced and self._announced == self.server():
+                self._note.unlink(missing_ok=True)
             os.close(self._lock)
             self._lock = None
 
@@ -66,12 +78,16 @@ class DataFolder:
         """Read a secret, which is generated the first time."""
         file = self.path / name
         if not file.exists():
-            _write_private(file, secrets.token_urlsafe(32).encode() + b"\n")
+            _write_private(file, secrets.token_urlsafe(32).encode() + b"\n", replaces=False)
         if not (secret := file.read_text(encoding="utf-8-sig", errors="replace").strip()):
             raise Problem(f"{file} is empty: restore it, or delete it to get a new secret")
         return secret
 
+    def replace_secret(self, name: str, secret: str) -> None:
+        _write_private(self.path / name, secret.encode() + b"\n")
+
     def announce(self, note: ServerNote) -> None:
+        self._announced = note
         _write_private(self._note, msgspec.json.encode(note))
 
     def server(self) -> ServerNote | None:
@@ -82,10 +98,24 @@ class DataFolder:
             return None
 
 
-def _write_private(file: Path, data: bytes) -> None:
-    draft = file.with_suffix(".draft")
+def _write_private(file: Path, data: bytes, replaces: bool = True) -> None:
+    draft = file.with_suffix(f".{os.getpid()}.draft")
     with open(draft, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as stream:
         stream.write(data)
         stream.flush()
         os.fsync(stream.fileno())
-    draft.replace(file)
+    if replaces:
+        draft.replace(file)
+        return
+    with _locked(file.parent):  # against another process that has just made its own
+        draft.unlink() if file.exists() else draft.replace(file)
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

@@ -2,13 +2,14 @@
 
 import itertools
 import secrets
+from collections.abc import Callable
 
 import msgspec
 
 from analytics.record import Record
 from analytics.shipper import SourceError
 from analytics.writes import Batch
-from proxy.ledger.counters import CounterTable, Owed
+from proxy.ledger.counters import Owed
 from proxy.ledger.database import Database, LedgerError
 
 _ENDS = "SELECT (SELECT min(place) FROM journal), (SELECT max(place) FROM journal)"
@@ -23,8 +24,13 @@ class Journal:
         self._shipper = secrets.randbits(63)
         self._numbers = itertools.count(1)
         self._unsent: int | None = None
+        sizes = (
+            f"(SELECT ifnull(sum(length(record)), 0) FROM {t})" for t in ("journal", "openings")
+        )
+        self.size: int = database.read(f"SELECT {' + '.join(sizes)}")[0][0]
+        """The bytes of the records that wait."""
 
-    def recover(self, counters: CounterTable) -> int:
+    def recover(self, charge: Callable[[Owed], None]) -> int:
         """Settle the openings that a dead process left, and return their number."""
         left = self._database.read("SELECT owed FROM openings")
         if left:
@@ -32,7 +38,7 @@ class Journal:
             self._database.write("DELETE FROM openings")
         for (owed,) in left:
             if owed:
-                counters.recover(owed)
+                charge(msgspec.json.decode(owed, type=Owed))
         return len(left)
 
     def open(self, record: Record, owed: Owed | None, slot: int | None) -> int:
@@ -48,7 +54,9 @@ class Journal:
     def settle(self, record: Record, slot: int | None) -> None:
         if slot:
             self._database.write("DELETE FROM openings WHERE slot = ?", slot)
-        self._database.write("INSERT INTO journal (record) VALUES (?)", _encode(record))
+        encoded = _encode(record)
+        self.size += len(encoded)
+        self._database.write("INSERT INTO journal (record) VALUES (?)", encoded)
 
     def backlog(self) -> int | None:
         try:
@@ -87,6 +95,7 @@ class Journal:
     async def acknowledge(self, batch: Batch) -> None:
         self._database.write("DELETE FROM journal WHERE place <= (SELECT last FROM batch)")
         self._database.write("DELETE FROM batch")
+        self.size -= sum(map(len, batch.records))
         try:
             await self._database.committed()
         except LedgerError as error:

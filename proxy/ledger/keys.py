@@ -1,5 +1,7 @@
 """Keys that were made or revoked while running, by the SHA-256 digest of their secrets."""
 
+from collections.abc import Callable
+
 import msgspec
 
 from proxy.ledger.database import Database
@@ -19,17 +21,30 @@ class KeyRow(msgspec.Struct, kw_only=True):
     revoked_at: float | None = None
 
 
+Decision = tuple[bytes, KeyRow]
+
+
 class KeyTable:
+    on_change: Callable[[bytes, KeyRow], None]
+
     def __init__(self, database: Database, folder: DataFolder) -> None:
         self._database = database
         self._marker = folder.keys_required
         self.is_marked = self._marker.exists()
 
+    @property
+    def is_current(self) -> bool:
+        """Whether there is no key, and no revocation, that it has yet to hear of."""
+        return True
+
     def load(self) -> list[tuple[bytes, KeyRow]]:
         rows = self._database.read("SELECT digest, terms FROM keys")
         return [(digest, msgspec.json.decode(terms, type=KeyRow)) for digest, terms in rows]
 
-    def save(self, digest: bytes, row: KeyRow) -> None:
+    async def change(self, decide: Callable[[], Decision]) -> None:
+        """`decide` sees every earlier change, and may raise."""
+        digest, row = decide()
+        self.on_change(digest, row)
         self._database.write("REPLACE INTO keys VALUES (?, ?)", digest, msgspec.json.encode(row))
 
     def mark(self) -> None:

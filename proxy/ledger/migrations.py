@@ -38,6 +38,18 @@ MIGRATIONS = [
     ALTER TABLE deliveries ADD COLUMN published INTEGER NOT NULL DEFAULT 0;
     CREATE INDEX unpublished ON deliveries (alert) WHERE NOT published;
     """,
+    """
+    CREATE TABLE entries (place INTEGER PRIMARY KEY, entry BLOB NOT NULL);
+    CREATE TABLE copying (copied INTEGER NOT NULL, fixed INTEGER NOT NULL);
+    INSERT INTO copying VALUES (0, 0);
+    CREATE TABLE origins (origin TEXT PRIMARY KEY);
+    CREATE TABLE facts (
+        name TEXT PRIMARY KEY, value TEXT NOT NULL, version INTEGER NOT NULL,
+        is_copied INTEGER NOT NULL
+    );
+    CREATE INDEX uncopied ON facts (name) WHERE NOT is_copied;
+    CREATE TABLE candidates (alert TEXT PRIMARY KEY, mark TEXT UNIQUE, until INTEGER, body BLOB);
+    """,
 ]
 
 

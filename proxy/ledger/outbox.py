@@ -38,7 +38,7 @@ class Outbox:
 
     async def update(self, delivery: Delivery) -> None:
         self._database.write(
-            "UPDATE deliveries SET state = ?, attempts = ?, due = ?, error = ? "
+            "UPDATE deliveries SET state = ?, attempts = ?, due = ?, error = ?, published = 0 "
             "WHERE alert = ? AND receiver = ?",
             *delivery[-4:],
             *delivery[:2],
@@ -56,14 +56,17 @@ class Outbox:
         rows = self._database.read(f"{_SELECT} ORDER BY rowid DESC LIMIT ?", limit)
         return [Delivery(*row) for row in rows]
 
-    def unpublished(self, limit: int) -> dict[str, bytes]:
-        """The bodies of alerts that ClickHouse doesn't have yet, by id."""
-        sql = "SELECT alert, body FROM deliveries WHERE NOT published LIMIT ?"
-        return dict(self._database.read(sql, limit))
+    def unpublished(self, limit: int) -> list[Delivery]:
+        """Those that ClickHouse doesn't have as they are now."""
+        rows = self._database.read(f"{_SELECT} WHERE NOT published LIMIT ?", limit)
+        return [Delivery(*row) for row in rows]
 
-    async def mark_published(self, alerts: Iterable[str]) -> None:
-        for alert in alerts:
-            self._database.write("UPDATE deliveries SET published = 1 WHERE alert = ?", alert)
+    async def mark_published(self, deliveries: Iterable[Delivery]) -> None:
+        sql = (
+            "UPDATE deliveries SET published = 1 WHERE alert = ? AND receiver = ? AND attempts = ?"
+        )
+        for each in deliveries:
+            self._database.write(sql, each.alert, each.receiver, each.attempts)
         await self._database.committed()
 
     def retry_all(self) -> None:

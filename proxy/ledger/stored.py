@@ -3,9 +3,8 @@
 That is stored responses, batches and containers. They are known by a digest of upstream and id.
 """
 
-from collections.abc import Mapping
 from hashlib import blake2b
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import msgspec
 from msgspec.structs import asdict
@@ -19,6 +18,8 @@ class Maker(Caller, gc=False, kw_only=True):
 
     model: str = ""
     input_tokens: int = 0
+    held: int | None = None
+    """What a hard budget keeps aside for it."""
 
 
 class _Row(NamedTuple):
@@ -31,26 +32,37 @@ def thing_digest(upstream: str, thing_id: str) -> bytes:
     return blake2b(f"{upstream}/{thing_id}".encode(errors="replace"), digest_size=16).digest()
 
 
+class Things(Protocol):
+    def add(self, thing: bytes, caller: Caller, unpaid: Maker | None = None) -> None: ...
+
+    async def owners(self, things: list[bytes]) -> list[str | None]: ...
+
+    async def is_unpaid(self, thing: bytes) -> bool: ...
+
+    async def claim(self, thing: bytes, reader: Caller) -> Maker | None:
+        """Mark a thing as paid for. Returns who is to pay, or None if someone already has."""
+
+
 class StoredThings:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._uncommitted: dict[bytes, _Row] = {}
 
-    def add(self, thing: bytes, caller: Caller, unpaid: Mapping[str, object] | None = None) -> None:
-        """`unpaid` has the rest of its Maker's fields, if it is still to be charged."""
-        maker = msgspec.json.encode({**asdict(caller), **unpaid}) if unpaid else None
-        self._put(thing, _Row(caller.key, maker))
+    def add(self, thing: bytes, caller: Caller, unpaid: Maker | None = None) -> None:
+        self._put(thing, _Row(caller.key, msgspec.json.encode(unpaid) if unpaid else None))
 
-    def owner(self, thing: bytes) -> str | None:
-        row = self._get(thing)
-        return row.owner if row else None
+    def page(self, after: bytes) -> list[tuple[bytes, str, bytes | None]]:
+        sql = "SELECT digest, owner, unpaid FROM stored WHERE digest > ? ORDER BY digest LIMIT 5000"
+        return self._database.read(sql, after)
 
-    def is_unpaid(self, thing: bytes) -> bool:
+    async def owners(self, things: list[bytes]) -> list[str | None]:
+        return [row.owner if row else None for row in map(self._get, things)]
+
+    async def is_unpaid(self, thing: bytes) -> bool:
         row = self._get(thing)
         return bool(row and row.unpaid)
 
-    def claim(self, thing: bytes, reader: Caller) -> Maker | None:
-        """Mark a thing as paid for. Returns who is to pay, or None if someone already has."""
+    async def claim(self, thing: bytes, reader: Caller) -> Maker | None:
         row = self._get(thing)
         if row and row.unpaid is None:
             return None

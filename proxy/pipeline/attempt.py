@@ -69,6 +69,8 @@ async def _open(ctx: Context, call: Call, has_next: bool) -> Outgoing:
         if call.target.upstream.limit:
             await pace(ctx, call, may_wait=not has_next)
         await hold(ctx, call)
+        if ctx.lease:
+            await books.limiter.confirm(ctx.lease)
         outgoing = prepare(ctx, call)
         ctx.calls.append(call)
         write_opening(ctx)
@@ -143,12 +145,12 @@ def _report(ctx: Context, call: Call) -> None:
         health.failed(target, call.health, call.error, ctx.services.settings.breaker)
 
 
-def abandon(ctx: Context, call: Call) -> None:
+async def abandon(ctx: Context, call: Call) -> None:
     """End a failed attempt before the next. What it answered is kept, in case there is none."""
     if call.answer:
         call.answer.close()
         call.answer.content = EMPTY_PAYLOAD
-    close_call(ctx, call)
+    await close_call(ctx, call)
     write_opening(ctx)
     ctx.runs_to_end = False
     ctx.pause_clock()

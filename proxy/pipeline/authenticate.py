@@ -21,6 +21,9 @@ _PROGRAM = re.compile(r"[\w.+-]{1,48}(?:/(?!v?\d)[\w.+-]{1,15})?", re.ASCII)
 def authenticate(ctx: Context) -> None:
     request, settings = ctx.request, ctx.services.settings
     client = _program(request.headers.get("user-agent", ""))
+    keyring = ctx.services.books.keys
+    if not keyring.is_current:
+        raise Failure("ledger_unavailable", "Meterhouse can't read its keys yet. Try again.")
     key = ctx.key = _find_key(ctx)
     if key:
         row = key.row
@@ -28,14 +31,16 @@ def authenticate(ctx: Context) -> None:
             key=row.name, team=row.team, user=row.user, tags=row.tags, client=client
         )
         return
-    if ctx.services.books.keys.ever_defined and not settings.allow_anonymous:
+    if (keyring.ever_defined or not settings.listen.is_loopback) and not settings.allow_anonymous:
         raise Failure(
             "invalid_key",
             "This proxy needs a Meterhouse key. Send it as the API key, or in x-meterhouse-key.",
         )
     _refuse_foreign(request, settings)
     own = ctx.credentials
-    ctx.caller = Caller(key=fingerprint(own[0], ctx.services.secret) if own else "", client=client)
+    ctx.caller = Caller(
+        key=fingerprint(own[0], ctx.services.books.fingerprint_key) if own else "", client=client
+    )
 
 
 def _find_key(ctx: Context) -> Key | None:

@@ -7,6 +7,7 @@ from time import monotonic
 from proxy.failures import Failure, Unservable
 from proxy.pipeline.attempt import abandon, attempt
 from proxy.pipeline.context import Call, Context
+from proxy.pipeline.pacing import Paced
 from proxy.pipeline.permissions import permitted
 from proxy.pipeline.route import can_move, on_its_account
 from proxy.pipeline.scrutiny import creates_something
@@ -18,7 +19,6 @@ _OF_ONE_TARGET = {
     "budget_exceeded",
     "budget_busy",
     "unpriced",
-    "rate_limited",
     "blocked",
     "local_unavailable",
 }
@@ -42,12 +42,12 @@ async def call(ctx: Context) -> None:
             elif await _use(ctx, target, has_next=bool(waiting or shunned)):
                 return
         except Failure as failure:
-            if failure.code not in _OF_ONE_TARGET and not isinstance(failure, Unservable):
+            if failure.code not in _OF_ONE_TARGET and not isinstance(failure, Unservable | Paced):
                 raise
             if ctx.last_resort and ctx.last_resort in waiting and not ctx.calls:
                 waiting.remove(ctx.last_resort)
             refusal, ctx.passed_over = refusal or failure, ctx.passed_over or failure.code
-            for fallback in _diversion(ctx, failure):
+            for fallback in await _diversion(ctx, failure):
                 waiting = deque([fallback, *(each for each in waiting if each != fallback)])
     if refusal and all(made.target.upstream.worker for made in ctx.calls):
         raise refusal
@@ -81,7 +81,7 @@ async def _use(ctx: Context, target: Target, has_next: bool) -> bool:
         may_retry = is_repeatable and not is_last_try and not is_shunned
         wait_s = _wait_s(ctx, made, made.setback, retries) if may_retry else None
         if wait_s is not None or has_next:
-            abandon(ctx, made)
+            await abandon(ctx, made)
         if wait_s is None:
             break
         await asyncio.sleep(wait_s)
@@ -92,7 +92,7 @@ async def _stand_in(ctx: Context, target: Target) -> bool:
     """Try the local model once. If it fails too, the caller should hear of the first failure."""
     made = await attempt(ctx, target, has_next=True, has_another_try=False)
     if made.error:
-        abandon(ctx, made)
+        await abandon(ctx, made)
         ctx.calls.insert(0, ctx.calls.pop())
     return not made.error
 
@@ -118,7 +118,7 @@ def _give_up(ctx: Context, last: Call) -> None:
         raise last.failure
 
 
-def _diversion(ctx: Context, refusal: Failure) -> list[Target]:
+async def _diversion(ctx: Context, refusal: Failure) -> list[Target]:
     """The fallback of the budget that refused, if it has one that can take the request."""
     if not isinstance(refusal, BudgetRefusal) or refusal.code != "budget_exceeded":
         return []
@@ -130,7 +130,7 @@ def _diversion(ctx: Context, refusal: Failure) -> list[Target]:
     ):
         return []
     ctx.diverted_by += (budget,)
-    targets = on_its_account(
+    targets = await on_its_account(
         ctx, [upstream.target_for(model or ctx.ask.model)], ctx.address.upstream
     )
     try:

@@ -9,16 +9,16 @@ from proxy.pipeline.context import Call, Context
 from proxy.pipeline.stored import claim, thing_of
 
 
-def close_call(ctx: Context, call: Call) -> None:
+async def close_call(ctx: Context, call: Call) -> None:
     books, reading = ctx.services.books, call.reading
-    call.ended, is_unpaid = monotonic(), False
+    call.ended, is_unpaid = monotonic(), call.deferred and reading.pending
     try:
-        claim(ctx, call)
-        is_unpaid = (
-            call.deferred and reading.pending and books.stored.is_unpaid(thing_of(ctx, call))
-        )
+        is_unpaid = is_unpaid and await books.stored.is_unpaid(thing_of(ctx, call))
+        await claim(ctx, call)
     except LedgerError:  # a later fetch can still pay, but a second charge can't be undone
         call.already_paid = ctx.endpoint.billing is Billing.FETCH
+        if call.deferred and not reading.pending:
+            books.stored.add(thing_of(ctx, call), ctx.caller)
     owed = call.bill = bill(ctx, call, call.sent)
     call.health.in_flight -= 1
     if not call.error and ctx.failure and ctx.failure.outcome == "upstream_error":
@@ -32,9 +32,8 @@ def close_call(ctx: Context, call: Call) -> None:
         books.treasury.keep(call.hold, thing_of(ctx, call))
     elif call.hold:
         books.treasury.settle(call.hold, owed.charged)
-    call.held = call.hold.nanos if call.hold and call.hold.hard else None
     has_ended = ctx.endpoint.billing is Billing.FETCH and reading.id and not reading.pending
     if has_ended or call.orphaned:
-        call.held = books.treasury.release(thing_of(ctx, call))
+        books.treasury.release(thing_of(ctx, call))
     if owed.price.nanos is None and owed.attempt.usage_source == "reported":
         books.alerts.unpriced(owed.attempt.upstream, owed.attempt.model)

@@ -129,6 +129,8 @@ class Context:
     # Set by `route`.
     targets: list[Target]
     route: Route | None = None
+    owner: str | None = None
+    """The key that made the stored thing that it asks for."""
     subscribed_at: Upstream | None = None
     """Where the caller's flat-rate login counts. Any other upstream bills real money."""
     last_resort: Target | None = None

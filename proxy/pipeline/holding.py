@@ -4,12 +4,14 @@ from proxy.dialects.endpoints import Billing
 from proxy.dialects.reach import Reach
 from proxy.failures import Failure
 from proxy.metering.bounds import HIDDEN_INPUT_TOKENS, Bound, bound
+from proxy.pipeline.billing import bill
 from proxy.pipeline.context import Call, Context
 from proxy.pipeline.scrutiny import names_a_model, reach_of
 from proxy.pipeline.tokenize import await_count
 from proxy.policy.budget import Budget
 from proxy.policy.holds import BudgetRefusal, size_hold
 from proxy.policy.matching import Facts
+from proxy.policy.treasury import Admission
 from proxy.upstreams.upstream import Target
 
 _PLENTY = 20
@@ -33,7 +35,13 @@ async def hold(ctx: Context, call: Call) -> None:
     if most is None:
         _check_unpriced(ctx, target, budgets)
     ctx.pause_clock()
-    call.hold = await ctx.services.books.treasury.hold(budgets, facts, most, ctx.diverted_by)
+    admission = Admission(
+        *(budgets, facts, most, ctx.diverted_by, ctx.lease),
+        estimate=lambda: bill(ctx, call, sent=True).charged,
+        timeout_s=target.upstream.settings.timeout_s,
+    )
+    call.hold = await ctx.services.books.treasury.hold(admission)
+    call.held = call.hold.nanos if call.hold.hard else None
     if ctx.key:  # which may have been revoked during the wait
         ctx.key.check_active()
 

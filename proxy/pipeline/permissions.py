@@ -5,7 +5,6 @@ import re
 from proxy.dialects.endpoints import Access, Billing
 from proxy.dialects.reach import names_other_models
 from proxy.failures import Failure
-from proxy.ledger.stored import thing_digest
 from proxy.metering.pricing import LOCAL
 from proxy.pipeline.context import Context
 from proxy.policy.keys import Key
@@ -48,8 +47,7 @@ def _check_stored_credential(ctx: Context, upstream: Upstream) -> None:
             f"The stored credential of {upstream.name} may not be used for {endpoint.template}. "
             f"To allow it, add the path to allow_paths in [upstreams.{upstream.name}].",
         )
-    thing = thing_digest(upstream.name, endpoint.stored_id)
-    if ctx.services.books.stored.owner(thing) != ctx.caller.key:
+    if ctx.owner != ctx.caller.key:
         raise Failure("not_allowed", "That response was not made with this key.")
 
 

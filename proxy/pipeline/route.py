@@ -1,6 +1,7 @@
 """Chooses the targets, in order."""
 
 import contextlib
+from collections.abc import Iterable
 from functools import partial
 
 from analytics.record import Item
@@ -9,6 +10,7 @@ from proxy.dialects.facts import Usage
 from proxy.dialects.plain import PLAIN
 from proxy.dialects.state import account_state
 from proxy.failures import Failure
+from proxy.ledger.database import LedgerError
 from proxy.ledger.stored import thing_digest
 from proxy.pipeline.context import Context
 from proxy.pipeline.local import asks_for_local, last_resort
@@ -35,7 +37,9 @@ async def route(ctx: Context) -> None:
     elif local := asks_for_local(ctx):
         ctx.targets = permitted(ctx, [local])
     else:
-        ctx.targets = permitted(ctx, [Target(_maker_of_fetched(ctx) or addressed, ctx.ask.model)])
+        if ctx.endpoint.access is Access.OWNER:
+            addressed = await _maker_of_fetched(ctx)
+        ctx.targets = permitted(ctx, [Target(addressed, ctx.ask.model)])
         if ctx.services.settings.local and (local := last_resort(ctx)):
             with contextlib.suppress(Failure):
                 (ctx.last_resort,) = permitted(ctx, [local])
@@ -59,27 +63,38 @@ def _is_on_subscription(ctx: Context, upstream: Upstream) -> bool:
     return is_login and upstream.settings.base_url.endswith("/backend-api/codex")
 
 
-def _maker_of_fetched(ctx: Context) -> Upstream | None:
+async def _maker_of_fetched(ctx: Context) -> Upstream:
     """A route may have had a response made elsewhere than where it is now asked for."""
-    if ctx.endpoint.access is Access.OWNER and not ctx.address.named:
-        return _holder(ctx, [ctx.endpoint.stored_id])
-    return None
+    others = () if ctx.address.named else ctx.services.upstreams.values()
+    try:
+        holder, ctx.owner = await _holder(ctx, [ctx.endpoint.stored_id], others)
+    except LedgerError as error:
+        raise Failure("ledger_unavailable", f"Meterhouse can't look that up: {error}.") from None
+    return holder or ctx.address.upstream
 
 
-def _holder(ctx: Context, things: list[str]) -> Upstream | None:
-    stored = ctx.services.books.stored
+async def _holder(
+    ctx: Context, things: list[str], others: Iterable[Upstream]
+) -> tuple[Upstream | None, str | None]:
+    """Where the first of these that is known was made, and with which key."""
+    upstreams = dict.fromkeys((ctx.address.upstream, *others))
     for thing in things:
-        for upstream in (ctx.address.upstream, *ctx.services.upstreams.values()):
-            if stored.owner(thing_digest(upstream.name, thing)) is not None:
-                return upstream
-    return None
+        digests = [thing_digest(upstream.name, thing) for upstream in upstreams]
+        for upstream, owner in zip(
+            upstreams, await ctx.services.books.stored.owners(digests), strict=True
+        ):
+            if owner is not None:
+                return upstream, owner
+    return None, None
 
 
-def on_its_account(ctx: Context, targets: list[Target], usual: Upstream) -> list[Target]:
+async def on_its_account(ctx: Context, targets: list[Target], usual: Upstream) -> list[Target]:
     """Keep a request that uses an account's state on that account, which is `usual` if unknown."""
     if not ctx.body or not (things := account_state(ctx.body)):
         return targets
-    holder = _holder(ctx, things) or usual
+    holder = usual
+    with contextlib.suppress(LedgerError):
+        holder = (await _holder(ctx, things, ctx.services.upstreams.values()))[0] or usual
     return [target for target in targets if target.upstream is holder]
 
 
@@ -101,7 +116,8 @@ async def _follow(ctx: Context, route: Route) -> list[Target]:
     if len({choice.upstream for choice in route.choices}) > 1 and targets:
         upstreams = [target.upstream for target in windows]
         usual = ctx.address.upstream if ctx.address.upstream in upstreams else upstreams[0]
-        targets = on_its_account(ctx, targets, usual) or on_its_account(ctx, list(windows), usual)
+        on_account = await on_its_account(ctx, list(windows), usual)
+        targets = [target for target in targets if target in on_account] or on_account
     if not targets:
         raise Failure(
             "invalid_request",

@@ -24,7 +24,7 @@ async def settle(ctx: Context) -> None:
     if ctx.scanner:
         flag(ctx, ctx.scanner.finish())
     if call and call.bill is None:
-        close_call(ctx, call)
+        await close_call(ctx, call)
     record = build_record(ctx, [each.bill for each in ctx.calls if each.bill])
     books.journal.settle(record, ctx.slot)
     ctx.slot, ctx.cost_usd = None, record.cost_usd
@@ -32,7 +32,7 @@ async def settle(ctx: Context) -> None:
         books.limiter.give_back(ctx.lease, record.input_tokens + record.output_tokens, bool(call))
     # If the disk is full, the record waits in memory. The answer is paid for, so it is delivered.
     with contextlib.suppress(LedgerError):
-        await books.database.committed()
+        await books.committed()
     # The answer's end goes out in this tick of the loop, and telemetry follows it.
     observe = ctx.services.telemetry.observe
     asyncio.get_running_loop().call_soon(observe, record, ctx.trace, ctx.overhead_s(monotonic()))

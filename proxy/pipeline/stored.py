@@ -1,5 +1,9 @@
 """Charges a stored response, a batch or a container once, however often it is seen."""
 
+from typing import Any
+
+from msgspec.structs import asdict
+
 from proxy.dialects.endpoints import Access, Billing
 from proxy.ledger.stored import Maker, thing_digest
 from proxy.pipeline.context import Call, Context
@@ -17,9 +21,12 @@ def remember(ctx: Context, call: Call) -> None:
     is_kept = (ctx.ask.stored and not call.writer) or reading.pending or is_creation
     if is_kept and billing is not Billing.FETCH:
         call.deferred = billing is not Billing.FREE and (reading.pending or ctx.ask.background)
-        model, stored = call.target.deployed_model, ctx.services.books.stored
-        unpaid = {"model": model, "input_tokens": ctx.input_estimate} if call.deferred else None
-        stored.add(thing_of(ctx, call), ctx.caller, unpaid)
+        terms: dict[str, Any] = {
+            "model": call.target.deployed_model,
+            "input_tokens": ctx.input_estimate,
+        }
+        unpaid = Maker(**asdict(ctx.caller) | terms, held=call.held) if call.deferred else None
+        ctx.services.books.stored.add(thing_of(ctx, call), ctx.caller, unpaid)
 
 
 def thing_of(ctx: Context, call: Call) -> bytes:
@@ -27,19 +34,19 @@ def thing_of(ctx: Context, call: Call) -> bytes:
     return thing_digest(call.target.upstream.name, name)
 
 
-def claim(ctx: Context, call: Call) -> None:
+async def claim(ctx: Context, call: Call) -> None:
     """Decide what this call pays for. A fetch that pays becomes its maker's request."""
     reading, stored = call.reading, ctx.services.books.stored
     if ctx.endpoint.billing is Billing.FETCH or call.deferred:
         if not (reading.finished and reading.usage()):
             return
-        if not (maker := stored.claim(thing_of(ctx, call), ctx.caller)):
+        if not (maker := await stored.claim(thing_of(ctx, call), ctx.caller)):
             call.already_paid = True
             return
         if not call.deferred:
             _charge_maker(ctx, call, maker)
-    elif was_deleted(ctx, call) and stored.is_unpaid(thing := thing_of(ctx, call)):
-        call.orphaned = stored.claim(thing, ctx.caller)
+    elif was_deleted(ctx, call) and await stored.is_unpaid(thing := thing_of(ctx, call)):
+        call.orphaned = await stored.claim(thing, ctx.caller)
         if call.orphaned:
             _charge_maker(ctx, call, call.orphaned)
     if ctx.route:  # whose next turn could otherwise go to another account
@@ -47,7 +54,7 @@ def claim(ctx: Context, call: Call) -> None:
             stored.add(thing_digest(call.target.upstream.name, encrypted), ctx.caller)
     for container in reading.containers:
         thing = thing_digest(call.target.upstream.name, container)
-        call.new_containers += stored.claim(thing, ctx.caller) is not None
+        call.new_containers += await stored.claim(thing, ctx.caller) is not None
 
 
 def was_deleted(ctx: Context, call: Call) -> bool:
@@ -55,7 +62,7 @@ def was_deleted(ctx: Context, call: Call) -> bool:
 
 
 def _charge_maker(ctx: Context, call: Call, maker: Maker) -> None:
-    ctx.caller = maker
+    ctx.caller, call.held = maker, maker.held
     facts = facts_of(maker, call.target.upstream.name, maker.model or call.reading.model)
     budgets = ctx.services.policy.budgets.matching(facts)
     call.hold = Hold(ctx.services.books.treasury.tabs(budgets, facts), [], 0, None)

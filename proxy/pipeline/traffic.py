@@ -34,6 +34,10 @@ class Traffic:
             raise Failure("overloaded", "Meterhouse has max_in_flight requests. Try again.")
         if services.books.database.unwritten > _MAX_UNWRITTEN:
             raise Failure("overloaded", "Meterhouse can't write its ledger. Check its disk.")
+        if services.books.backlog_size > services.settings.max_journal_mb << 20:
+            raise Failure(
+                "overloaded", "Meterhouse's journal is at max_journal_mb. Check its stores."
+            )
         self._by_span[ctx.trace.stem] = self._by_connection[ctx.request.protocol] = ctx
 
     def remove(self, ctx: Context) -> None:

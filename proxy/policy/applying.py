@@ -8,8 +8,9 @@ from analytics.errors import StoreError
 from analytics.shipper import SourceError
 from analytics.spend import Spend
 from proxy.alerts.receivers import Receiver
-from proxy.books import Books
+from proxy.books.books import Books
 from proxy.config.settings import Settings
+from proxy.ledger.database import LedgerError
 from proxy.policy.budget import Budget
 from proxy.policy.catching_up import catch_up
 from proxy.policy.limits import Limit
@@ -35,14 +36,13 @@ async def apply_policy(books: Books, settings: Settings, is_serving: bool) -> Po
     try:
         async with asyncio.timeout(_CATCH_UP_WAIT_S if is_serving else None):
             await catch_up_all(books, settings, budgets)
-    except (StoreError, SourceError, TimeoutError):
-        log.warning("New budgets lack their earlier spend until ClickHouse answers.")
+    except (StoreError, SourceError, LedgerError, TimeoutError):
+        log.warning("New budgets lack their earlier spend until it can be read.")
     books.keys.configure(settings.keys)
     if is_serving:
         books.keys.require_keys()
-        books.treasury.forget_all_but(budgets)
     return Policy(
-        books.treasury.adopt(budgets, settings.budgets),
+        books.treasury.adopt(budgets, settings.budgets, is_serving),
         books.limiter.adopt(settings.limits),
         Rules(map(SafetyRule, settings.safety)),
     )
@@ -54,6 +54,8 @@ async def catch_up_all(books: Books, settings: Settings, budgets: list[Budget]) 
         return rows
 
     if behind := [budget for budget in budgets if not budget.caught_up]:
+        await books.treasury.agree_on_starts(behind)
         await books.shipper.flush()
         for budget in behind:
             await catch_up(budget, settings.upstreams, ask)
+        await books.committed()

@@ -2,16 +2,17 @@
 
 import json
 import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from decimal import Decimal
 from hashlib import sha256
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from analytics.money import format_usd, to_nanos
-from proxy.alerts.raising import Alerts
 from proxy.config.policies import BudgetSettings
-from proxy.ledger.counters import CounterTable, Override, Place
-from proxy.policy.matching import MAX_SUBJECTS, OTHER_SUBJECTS, Condition, Facts
+from proxy.ledger.counters import Override, Place
+from proxy.policy.matching import Condition, Facts
 from proxy.policy.windows import Window, rfc3339, window_at
 
 _FORECAST_SPAN = 0.05
@@ -66,17 +67,20 @@ class Counter:
         }
 
 
-class Budget:
-    def __init__(self, settings: BudgetSettings, table: CounterTable, alerts: Alerts) -> None:
+class Budget(ABC):
+    can_be_missed = False
+    """Whether, even after `since`, a replica may have served requests without it."""
+
+    def __init__(self, settings: BudgetSettings) -> None:
         self.id = budget_id(settings)
         self.window = Window(0, 0)
         self.counters: dict[str, Counter] = {}
         self.overrides: dict[str | None, Override] = {}
         self.since, self.caught_up = 0.0, True
+        self.recount_at = 0.0
+        """Until it is caught up, when to look again at what came before `since`."""
         self.changed: set[Counter] = set()
         """The counters that dashboards have not yet seen as they are."""
-        self._table = table
-        self._alerts = alerts
         self.configure(settings)
 
     def configure(self, settings: BudgetSettings) -> None:
@@ -95,33 +99,24 @@ class Budget:
             for percent in sorted(set(settings.alert_at))
         ]
 
-    def turn(self, now: float, restore: bool = True) -> None:
+    def turn(self, now: float) -> None:
         """Move to the window that has `now`, and forget the counters of the last."""
-        last = self.window
-        if last.start <= now < last.end:
-            return
-        zone = ZoneInfo(self.settings.timezone)
-        window = window_at(now, self.settings.window, zone)
-        rows = self._table.load(self.id, window.start) if restore else []
+        if not self.window.start <= now < self.window.end:
+            self._enter(window_at(now, self.settings.window, ZoneInfo(self.settings.timezone)))
+
+    def _enter(self, window: Window) -> None:
         self.window, self.counters, self.changed = window, {}, set()
-        for row in rows:
-            counter = self.counters[row.subject] = Counter(self, row.subject)
-            counter.spent, counter.earlier = row.charged + row.earlier, row.earlier
-            counter.plan, counter.alerted = row.plan, tuple(row.alerted.split())
-        # The last window stays on disk, in case the clock has only jumped.
-        kept = window_at(max(window.start - 1, 0), self.settings.window, zone)
-        self._table.forget_before(self.id, min(last.start or kept.start, kept.start))
 
     def counter_for(self, facts: Facts, now: float) -> Counter:
         self.turn(now)
         return self.counter(facts.get(self.settings.per, "") if self.settings.per else "")
 
-    def counter(self, subject: str) -> Counter:
-        if counter := self.counters.get(subject):
-            return counter
-        if len(self.counters) >= MAX_SUBJECTS and subject not in self.overrides:
-            subject = OTHER_SUBJECTS
-        return self.counters.setdefault(subject, Counter(self, subject))
+    @abstractmethod
+    def counter(self, subject: str) -> Counter: ...
+
+    def counters_of(self, subject: str | None) -> list[Counter]:
+        """Those that an override for this subject, or for all, is about."""
+        return [*self.counters.values()] if subject is None else [self.counter(subject)]
 
     def plan_for(self, facts: Facts) -> str:
         for name, plans in self.settings.usd_by.items():
@@ -129,29 +124,29 @@ class Budget:
                 return f"{name}={facts.get(name, '')}"
         return ""
 
-    def override_for(self, subject: str, now: float) -> Override | None:
-        for override in (self.overrides.get(subject), self.overrides.get(None)):
-            if override and (override.expires_at is None or now < override.expires_at):
-                return override
-        return None
-
     def limit(self, subject: str, plan: str, now: float) -> int:
-        if self.overrides and (override := self.override_for(subject, now)):
-            return override.nanos
+        return self._limit_under(self.overrides, subject, plan, now)
+
+    def _limit_under(
+        self, overrides: Mapping[str | None, Override | None], subject: str, plan: str, now: float
+    ) -> int:
+        for override in (overrides.get(subject), overrides.get(None)) if overrides else ():
+            if override and (override.expires_at is None or now < override.expires_at):
+                return override.nanos
         return self._limits.get(plan, self._limits[""])
 
-    def charge(self, counter: Counter, nanos: int, plan: str, now: float) -> None:
-        counter.spent += nanos
-        counter.plan = plan
-        self._table.charge(counter.place, nanos, plan)
-        self.review(counter, now)
+    def raised_by(self, subject: str | None, to: Override | None, now: float) -> dict[Counter, int]:
+        """The counters whose limits this change would raise, with their new limits."""
+        then = {**self.overrides, subject: to}
+        return {
+            counter: limit
+            for counter in self.counters_of(subject)
+            if (limit := self._limit_under(then, counter.subject, counter.plan, now))
+            > self.limit(counter.subject, counter.plan, now)
+        }
 
-    def count_earlier(self, counter: Counter, nanos: int, now: float) -> None:
-        if nanos != counter.earlier:
-            counter.spent += nanos - counter.earlier
-            counter.earlier = nanos
-            self._table.save_earlier(counter.place, nanos)
-            self.review(counter, now)
+    @abstractmethod
+    def count_earlier(self, counter: Counter, nanos: int, now: float) -> None: ...
 
     def review(self, counter: Counter, now: float) -> None:
         """Raise the alerts that the counter's spend calls for."""
@@ -182,16 +177,15 @@ class Budget:
         if self._thresholds:
             self._alert(counter, "exhausted", "budget.exhausted", limit)
 
-    def rearm(self, counter: Counter, now: float) -> None:
-        """Let alerts fire again, but for thresholds that the spend is still past."""
-        limit = self.limit(counter.subject, counter.plan, now)
-        passed = [name for name, part in self._thresholds if counter.spent * 10**8 >= limit * part]
-        if counter.alerted:
-            counter.alerted = tuple(name for name in counter.alerted if name in passed)
-            self._table.save_alerted(counter.place, " ".join(counter.alerted))
+    def alerts_ahead(self, counter: Counter, limit: int) -> list[str]:
+        """What may be raised again under a higher limit: all but the thresholds still passed."""
+        ahead = [name for name, part in self._thresholds if counter.spent * 10**8 < limit * part]
+        return [*ahead, "forecast", "exhausted"]
 
     def _alert(self, counter: Counter, name: str, kind: str, limit: int, **more: object) -> None:
         if name not in counter.alerted:
             counter.alerted += (name,)
-            self._table.save_alerted(counter.place, " ".join(counter.alerted))
-            self._alerts.send(kind, counter.describe(limit) | more)
+            self._raise(counter, name, kind, counter.describe(limit) | more)
+
+    @abstractmethod
+    def _raise(self, counter: Counter, name: str, kind: str, data: dict[str, Any]) -> None: ...

@@ -24,16 +24,18 @@ async def catch_up(
     upstreams: Mapping[str, UpstreamSettings],
     ask: Callable[[Spend], Awaitable[list[dict[str, Any]]]],
 ) -> None:
-    """Count the requests that came before the budget did. It is safe to repeat."""
+    """Count the requests that the budget was not there for. It is safe to repeat."""
     settings, window = budget.settings, budget.window
-    if budget.since <= window.start:
-        return
     names = {*budget.condition.match, *filter(None, [settings.per])}
     if "model" in names:
         names |= {"requested_model", "upstream"}
-    since, until = (datetime.fromtimestamp(at, UTC) for at in (window.start, budget.since))
-    selection = Selection(since, until, ZoneInfo("UTC"), {})
-    rows = await ask(Spend(selection, tuple(sorted(names)), _MAX_ROWS))
+    by, zone, rows = tuple(sorted(names)), ZoneInfo("UTC"), []
+    start, since = (datetime.fromtimestamp(at, UTC) for at in (window.start, budget.since))
+    if start < since:
+        rows += await ask(Spend(Selection(start, since, zone, {}), by, _MAX_ROWS))
+    if budget.can_be_missed:
+        later = Selection(max(start, since), None, zone, {})
+        rows += await ask(Spend(later, by, _MAX_ROWS, missed_by=settings.name))
     if budget.window != window:
         return
     now = time.time()

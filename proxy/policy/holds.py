@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from analytics.money import format_usd
 from proxy.failures import Failure
-from proxy.ledger.counters import Owed
 from proxy.metering.bounds import Bound
 from proxy.policy.budget import Budget, Counter
 from proxy.policy.matching import Facts
@@ -38,9 +37,6 @@ class Hold:
         self.cap = cap
         """The cap on output to write into the request, if it needs one."""
 
-    def owed(self, nanos: int) -> Owed:
-        return Owed(nanos, [tab.counter.place for tab in self.tabs])
-
 
 class BudgetRefusal(Failure):
     def __init__(self, code: str, tab: Tab, message: str, headers: dict[str, str]) -> None:
@@ -66,11 +62,7 @@ def size_hold(tabs: list[Tab], bound: Bound | None, excused: Collection[Budget] 
         budget = tab.counter.budget
         if budget.is_hard and bound:
             hard.append(tab)
-        elif (
-            budget.settings.enforce == "soft"
-            and not tab.room
-            and not (budget in excused or _is_free(bound))
-        ):
+        elif not tab.room and is_soft_bar(budget, bound, excused):
             raise _exceeded(tab, 0, 0)
     if not (hard and bound):
         return Hold(tabs, [], 0, None)
@@ -94,6 +86,11 @@ def size_hold(tabs: list[Tab], bound: Bound | None, excused: Collection[Budget] 
     if cap is None or cap > affordable:
         cap, is_edit = affordable, True
     return Hold(tabs, hard, nanos + _cost(cap, bound), cap if is_edit else None)
+
+
+def is_soft_bar(budget: Budget, bound: Bound | None, excused: Collection[Budget]) -> bool:
+    """Whether it is a soft budget that would refuse this call, were its money spent."""
+    return budget.settings.enforce == "soft" and not (budget in excused or _is_free(bound))
 
 
 def _is_free(bound: Bound | None) -> bool:

@@ -11,7 +11,7 @@ import msgspec
 from proxy.config.policies import KeySettings, KeyTerms
 from proxy.config.problems import ConfigError
 from proxy.failures import Failure
-from proxy.ledger.keys import KeyRow, KeyTable
+from proxy.ledger.keys import Decision, KeyRow, KeyTable
 from proxy.policy.matching import any_of
 from proxy.policy.windows import rfc3339
 
@@ -55,6 +55,11 @@ class Keyring:
         self._stored = {digest: Key(digest, row) for digest, row in table.load()}
         self._keys = dict(self._stored)
         self._removed: set[bytes] = set()
+        table.on_change = self._learn
+
+    @property
+    def is_current(self) -> bool:
+        return self._table.is_current
 
     @property
     def ever_defined(self) -> bool:
@@ -92,31 +97,44 @@ class Keyring:
     def all(self) -> list[Key]:
         return sorted(self._keys.values(), key=lambda key: (key.row.name, key.row.created_at or 0))
 
-    def create(self, name: str, terms: KeyTerms) -> tuple[Key, str]:
-        if self._named(name):
-            raise Failure("conflict", f"a key named {name} exists: revoke it, or use another name")
+    async def create(self, name: str, terms: KeyTerms) -> tuple[Key, str]:
         secret = PREFIX + secrets.token_urlsafe(32)
         key = Key(_digest(secret), _row(name, terms, "created"))
         key.row.created_at = time.time()
-        if key.state == "expired":
-            raise Failure("invalid_request", "expires_at is in the past")
-        self._save(key)
+
+        def decide() -> Decision:
+            if self._named(name):
+                raise Failure(
+                    "conflict", f"a key named {name} exists: revoke it, or use another name"
+                )
+            if key.state == "expired":
+                raise Failure("invalid_request", "expires_at is in the past")
+            return key.digest, key.row
+
+        await self._table.change(decide)
         return key, secret
 
-    def revoke(self, name: str) -> Key:
-        if not (key := self._named(name)):
-            raise Failure("not_found", f"no key that isn't revoked is named {name}")
-        key.row.revoked_at = time.time()
-        self._save(key)
-        return key
+    async def revoke(self, name: str) -> Key:
+        revoked = []
+
+        def decide() -> Decision:
+            if not (key := self._named(name)):
+                raise Failure("not_found", f"no key that isn't revoked is named {name}")
+            revoked.append(key)
+            return key.digest, msgspec.structs.replace(key.row, revoked_at=time.time())
+
+        await self._table.change(decide)
+        return revoked[-1]
 
     def _named(self, name: str) -> Key | None:
         live = (key for key in self._keys.values() if not key.row.revoked_at)
         return next((key for key in live if key.row.name == name), None)
 
-    def _save(self, key: Key) -> None:
-        self._stored[key.digest] = self._keys[key.digest] = key
-        self._table.save(key.digest, key.row)
+    def _learn(self, digest: bytes, row: KeyRow) -> None:
+        """A key that is known keeps its identity, for the requests that are waiting with it."""
+        key = self._stored[digest] = self._keys.setdefault(digest, Key(digest, row))
+        key.row = row
+        self._table.mark()
 
 
 def _digest(secret: str) -> bytes:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from time import monotonic
-from typing import NamedTuple
 
 from proxy.config.policies import LimitSettings
 from proxy.failures import Failure
@@ -34,8 +33,11 @@ class Limit:
         self.condition = Condition(settings.match)
         self.buckets = buckets
 
+    def subject(self, facts: Facts) -> str:
+        return facts.get(self.settings.per, "") if self.settings.per else ""
+
     def bucket(self, facts: Facts, now: float) -> Bucket:
-        subject = facts.get(self.settings.per, "") if self.settings.per else ""
+        subject = self.subject(facts)
         if subject not in self.buckets and len(self.buckets) >= MAX_SUBJECTS:
             subject = OTHER_SUBJECTS
         if not (bucket := self.buckets.get(subject)):
@@ -65,9 +67,20 @@ class RateLimited(Failure):
         self.wait_s = wait_s
 
 
-class Lease(NamedTuple):
-    buckets: list[tuple[Limit, Bucket]]
-    tokens: int
+class Lease:
+    def __init__(self, buckets: list[tuple[Limit, Bucket]], tokens: int) -> None:
+        self.buckets = buckets
+        self.tokens = tokens
+
+
+def check_room(buckets: list[tuple[Limit, Bucket]], tokens: int) -> None:
+    short = [
+        (*shortfall, limit.settings.name)
+        for limit, bucket in buckets
+        if (shortfall := limit.shortfall(bucket, tokens))
+    ]
+    if short:
+        raise _refusal(*max(short), tokens)
 
 
 class Limiter:
@@ -82,21 +95,18 @@ class Limiter:
         return Rules(self._limits)
 
     def take(self, limits: list[Limit], facts: Facts, tokens: int) -> Lease:
-        """Take from every limit, or from none. The caller must `give_back` what it gets."""
+        """Take from every limit, or from none. The caller must `confirm` and `give_back` it."""
         now = self._clock()
         buckets = [(limit, limit.bucket(facts, now)) for limit in limits]
-        short = [
-            (*shortfall, limit.settings.name)
-            for limit, bucket in buckets
-            if (shortfall := limit.shortfall(bucket, tokens))
-        ]
-        if short:
-            raise _refusal(*max(short), tokens)
+        check_room(buckets, tokens)
         for _, bucket in buckets:
             bucket.requests += 1
             bucket.tokens += tokens
             bucket.calls += 1
         return Lease(buckets, tokens)
+
+    async def confirm(self, lease: Lease) -> None:
+        """The shared ledger takes a lease, or refuses it, no later than this."""
 
     def give_back(self, lease: Lease, used_tokens: int, was_sent: bool = True) -> None:
         now = self._clock()

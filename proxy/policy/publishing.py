@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import math
 import time
 from datetime import UTC, datetime
@@ -16,12 +17,13 @@ from analytics.store import Store
 from analytics.writes import store_rows
 from proxy.alerts.wording import sentence
 from proxy.ledger.database import LedgerError
-from proxy.ledger.outbox import Outbox
+from proxy.ledger.outbox import Delivery, Outbox
 from proxy.policy.budget import Budget, Counter
 from proxy.policy.treasury import Treasury
 from proxy.policy.windows import rfc3339
 
 _INTERVAL_S = 5
+_ALERTS_INTERVAL_S = 1
 _SLICE = 2000
 
 
@@ -37,16 +39,21 @@ class Publisher:
 
     async def run(self) -> None:
         """For a server, which Grafana reads without asking us."""
-        while True:
+        for tick in itertools.count(step=_ALERTS_INTERVAL_S):
             with contextlib.suppress(StoreError, LedgerError):
-                await self.publish()
-            await asyncio.sleep(_INTERVAL_S)
+                await (self.publish_alerts() if tick % _INTERVAL_S else self.publish())
+            await asyncio.sleep(_ALERTS_INTERVAL_S)
 
     async def publish(self) -> None:
         async with self._turn:
-            await self._publish_budgets()
+            with contextlib.suppress(LedgerError):  # dashboards show what they last had
+                await self._publish_budgets()
+        await self.publish_alerts()
+
+    async def publish_alerts(self) -> None:
+        async with self._turn:
             while alerts := self._outbox.unpublished(_SLICE):
-                await self._write("_alerts", [_alert(*each) for each in alerts.items()])
+                await self._write("_alerts", [*map(_alert, alerts)])
                 await self._outbox.mark_published(alerts)
 
     async def _publish_budgets(self) -> None:
@@ -71,6 +78,7 @@ class Publisher:
             counter.budget.changed.discard(counter)
         current = [counter for counter in counters if counter.window == counter.budget.window]
         try:
+            await self._treasury.refresh(current)
             await self._write("_standings", [_standing(each.budget, each) for each in current])
         except BaseException:
             for counter in current:
@@ -95,7 +103,13 @@ def _standing(budget: Budget, counter: Counter) -> dict[str, Any]:
     }
 
 
-def _alert(alert: str, body: bytes) -> dict[str, Any]:
-    event = msgspec.json.decode(body)
-    summary = sentence(event["type"], event["data"])
-    return {"id": alert, "time": event["timestamp"], "type": event["type"], "summary": summary}
+def _alert(delivery: Delivery) -> dict[str, Any]:
+    event, row = msgspec.json.decode(delivery.body), delivery._asdict()
+    del row["alert"]
+    return row | {
+        "id": delivery.alert,
+        "time": event["timestamp"],
+        "type": event["type"],
+        "summary": sentence(event["type"], event["data"]),
+        "body": delivery.body.decode(),
+    }

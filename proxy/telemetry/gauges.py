@@ -1,46 +1,66 @@
 """The state of things now. It is read on the event loop, which owns it."""
 
 import asyncio
+import contextlib
 import time
 from collections import Counter
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Protocol
 
 from analytics.money import NANOS_PER_USD
-from proxy.books import Books
+from proxy.books.books import Books
+from proxy.ledger.database import LedgerError
 from proxy.policy.budget import Budget
+from proxy.telemetry.readings import Series
 from proxy.upstreams.health import Health
 
 _SLICE = 1000
+_OF_BUDGETS = {
+    "spent.usd": "Spend in the window, over all subjects.",
+    "held.usd": "Money set aside for calls in flight.",
+    "used.ratio": "Spend over limit, for the fullest subject.",
+}
 
 
-class Series(NamedTuple):
-    name: str
-    description: str
-    labels: tuple[str, ...]
-    values: dict[tuple[str, ...], float]
-    is_count: bool = False
-    """Whether it only ever grows."""
+class _Traffic(Protocol):
+    turned_away: Counter[str]
+
+    def __len__(self) -> int: ...
 
 
-async def read_gauges(books: Books, health: Health, upstreams: list[str]) -> list[Series]:
-    spent: dict[tuple[str, ...], float] = {}
-    held, used = spent.copy(), spent.copy()
-    for name, budget in list(books.treasury.budgets.items()):
-        spent[(name,)], held[(name,)], used[(name,)] = await _standing(budget)
+def process_gauges(
+    books: Books, health: Health, traffic: _Traffic, upstreams: list[str]
+) -> list[Series]:
     is_open = Counter(name for (name, _), target in health.targets.items() if target.is_open)
-    breakers: dict[tuple[str, ...], float] = {(name,): is_open[name] for name in upstreams}
-    tries: dict[tuple[str, ...], float] = {(k,): n for k, n in books.alerts.tries.items()}
+    breakers = _by_one({name: is_open[name] for name in upstreams})
     waiting = books.journal.backlog()
     backlog: dict[tuple[str, ...], float] = {} if waiting is None else {(): waiting}
+    tries, refusals = _by_one(books.alerts.tries), _by_one(traffic.turned_away)
     return [
-        Series("budget.spent.usd", "Spend in the window, over all subjects.", ("budget",), spent),
-        Series("budget.held.usd", "Money set aside for calls in flight.", ("budget",), held),
-        Series(
-            "budget.used.ratio", "Spend over limit, for the fullest subject.", ("budget",), used
-        ),
         Series("breakers.open", "Targets whose breaker is open.", ("upstream",), breakers),
         Series("journal.backlog", "Records not yet in ClickHouse.", (), backlog),
         Series("alert.deliveries", "Tries at sending an alert.", ("result",), tries, True),
+        Series("in_flight", "Requests now open.", (), {(): len(traffic)}),
+        Series("turned_away", "Refusals that have no record.", ("code",), refusals, True),
+    ]
+
+
+def _by_one(values: Mapping[str, float]) -> dict[tuple[str, ...], float]:
+    return {(label,): value for label, value in values.items()}
+
+
+async def budget_gauges(books: Books) -> list[Series]:
+    """These are the ledger's, and so the same on every replica."""
+    standings = {}
+    for name, budget in list(books.treasury.budgets.items()):
+        with contextlib.suppress(LedgerError):
+            await books.treasury.refresh_all(budget)
+            standings[name] = await _standing(budget)
+    return [
+        Series(
+            f"budget.{name}", about, ("budget",), _by_one({k: v[n] for k, v in standings.items()})
+        )
+        for n, (name, about) in enumerate(_OF_BUDGETS.items())
     ]
 
 

@@ -1,7 +1,8 @@
 """Hands the tallies and gauges to the SDK, for /metrics and for OTLP."""
 
+import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from opentelemetry.exporter.prometheus import PrometheusMetricReader
@@ -12,7 +13,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 
 from analytics.money import NANOS_PER_USD
 from proxy.telemetry.exporters import exporter, resource
-from proxy.telemetry.gauges import Series
+from proxy.telemetry.readings import Reading, Series
 from proxy.telemetry.tallies import TOKEN_KINDS, Spread, Tallies
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -23,32 +24,43 @@ _UNKNOWN: Any = None
 """A histogram's least and greatest values, which OTLP lets us leave out."""
 
 
-class Metrics(sdk.MetricProducer):
+class Metrics:
     def __init__(self) -> None:
         self.tallies = Tallies()
         self.gauges: list[Series] = []
-        self._started = time.time_ns()
-        self._registry = CollectorRegistry()
+        """As last read for OTLP, which has only this process's metrics."""
+        self._registry, self._scraping = CollectorRegistry(), threading.Lock()
+        self._scraped = Reading()
         scraped = PrometheusMetricReader(scope_info_enabled=False, registry=self._registry)
-        scraped._metric_producers = (self,)  # unlike the other readers, it has no argument for this
+        # Unlike the other readers, it has no argument for this.
+        scraped._metric_producers = (_Producer(lambda: self._scraped),)
         readers: list[sdk.MetricReader] = [scraped]
         if otlp := exporter("metrics"):
-            readers.append(sdk.PeriodicExportingMetricReader(otlp, metric_producers=[self]))
+            own = _Producer(lambda: Reading(self.tallies, self.gauges))
+            readers.append(sdk.PeriodicExportingMetricReader(otlp, metric_producers=[own]))
         self.is_exported = len(readers) > 1
         self._provider = MeterProvider(readers, resource(), shutdown_on_exit=False)
 
-    def prometheus_text(self) -> bytes:
-        return generate_latest(self._registry)
+    def prometheus_text(self, reading: Reading) -> bytes:
+        with self._scraping:
+            self._scraped = reading
+            return generate_latest(self._registry)
 
     def close(self) -> None:
         self._provider.shutdown()
 
+
+class _Producer(sdk.MetricProducer):
+    def __init__(self, read: Callable[[], Reading]) -> None:
+        self._read = read
+        self._started = time.time_ns()
+
     def produce(self, timeout_millis: float = 0) -> list[sdk.ScopeMetrics]:
         """It runs on other threads, so it copies each table in one step before reading it."""
-        tallies = self.tallies
-        metrics = [
-            self._numbers(series) for series in (*self._counts(), *self.gauges) if series.values
-        ]
+        reading = self._read()
+        tallies = reading.tallies
+        numbers = (*self._counts(tallies), *reading.gauges.values())
+        metrics = [self._numbers(series) for series in numbers if series.values]
         for name, description, labels, spreads in (
             ("request.duration", "From a request's start to its end.", _TARGET, tallies.duration),
             (
@@ -63,8 +75,8 @@ class Metrics(sdk.MetricProducer):
                 metrics.append(self._histogram(name, description, labels, spreads.copy()))
         return [sdk.ScopeMetrics(_SCOPE, metrics, "")]
 
-    def _counts(self) -> Iterator[Series]:
-        tallies, who = self.tallies, (*_TARGET, "team", "billing")
+    def _counts(self, tallies: Tallies) -> Iterator[Series]:
+        who = (*_TARGET, "team", "billing")
         usage = tallies.usage.copy()
         tokens = {
             (*key, kind): sums[n]

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
+from operator import add
 
 from analytics.record import Attempt, Record
 
@@ -26,12 +27,20 @@ class Spread:
         self.counts[bisect_left(self.bounds, value)] += 1
         self.total += value
 
+    def merge(self, other: "Spread") -> None:
+        self.counts = [*map(add, self.counts, other.counts)]
+        self.total += other.total
+
+
+def _no_usage() -> list[int]:
+    return [0] * 6
+
 
 class Tallies:
     def __init__(self) -> None:
         self.requests: Counter[tuple[str, str, str, str]] = Counter()
         """By upstream, model, team and outcome."""
-        self.usage: defaultdict[tuple[str, str, str, str], list[int]] = defaultdict(lambda: [0] * 6)
+        self.usage: defaultdict[tuple[str, str, str, str], list[int]] = defaultdict(_no_usage)
         """Each kind of token and then nano-dollars, by upstream, model, team and billing."""
         self.retries: Counter[tuple[str]] = Counter()
         self.fallbacks: Counter[tuple[str]] = Counter()
@@ -64,6 +73,20 @@ class Tallies:
             self.duration[target].add(record.duration_ms / 1000)
         if record.first_token_ms is not None:
             self.first_token[target].add(record.first_token_ms / 1000)
+
+    def merge(self, other: "Tallies") -> None:
+        self.requests.update(other.requests)
+        self.retries.update(other.retries)
+        self.fallbacks.update(other.fallbacks)
+        self.overhead.merge(other.overhead)
+        for key, sums in other.usage.items():
+            self.usage[key] = [*map(add, self.usage[key], sums)]
+        for ours, theirs in (
+            (self.duration, other.duration),
+            (self.first_token, other.first_token),
+        ):
+            for target, spread in theirs.items():
+                ours[target].merge(spread)
 
     def _label(self, attempt: Attempt) -> str:
         """A name earns a label by being billed, so that made-up ones can't use them all up."""

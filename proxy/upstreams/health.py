@@ -70,9 +70,7 @@ class Health:
         health.latency_s = last + _LATEST_WEIGHT * (latency_s - last)
         if health.probe_at is not None:
             health.probe_at, health.probes, health.failures = None, 0, 0
-            self._alerts.send(
-                "upstream.up", {"upstream": target.upstream.name, "model": target.model}
-            )
+            self._tell(target, "upstream.up")
 
     def failed(
         self, target: Target, health: TargetHealth, error: str, settings: BreakerSettings
@@ -80,8 +78,11 @@ class Health:
         health.failures += 1
         if health.probe_at is None and health.failures >= settings.failures:
             health.probe_at = monotonic() + settings.cooldown_s
-            data = {"upstream": target.upstream.name, "model": target.model, "error": error}
-            self._alerts.send("upstream.down", data)
+            self._tell(target, "upstream.down", error=error)
+
+    def _tell(self, target: Target, kind: str, **more: str) -> None:
+        data = {"upstream": target.upstream.name, "model": target.model, **more}
+        self._alerts.send_state("/".join(target.name), kind, data)
 
     def home_of(self, session: int) -> Name | None:
         name, used = self._sessions.get(session, (None, 0.0))

@@ -11,6 +11,7 @@ import logging
 import sys
 import tempfile
 from asyncio.subprocess import PIPE, Process
+from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
 
@@ -33,22 +34,33 @@ def check_installed() -> None:
         )
 
 
-class LocalModel:
-    def __init__(self, settings: LocalSettings, data_dir: Path) -> None:
-        self.settings = settings
-        self.state, self.detail = "loading", "starting"
-        self.model = "local"
-        """Its real name, once the worker has said."""
-        self._folder = None
-        self.socket = data_dir / "local" / "socket"
-        if len(bytes(self.socket)) > 100:  # which is too long for a socket's address
-            self._folder = tempfile.TemporaryDirectory(prefix="meterhouse-")
-            self.socket = Path(self._folder.name, "socket")
-        self.socket.parent.mkdir(mode=0o700, exist_ok=True)
+@dataclass
+class LocalView:
+    """All that a request needs to know of it. Workers get copies from their supervisor."""
+
+    settings: LocalSettings
+    socket: Path
+    state: str = "loading"
+    model: str = "local"
+    """Its real name, once the worker has said."""
 
     @property
     def is_ready(self) -> bool:
         return self.state == "ok"
+
+
+class LocalModel(LocalView):
+    def __init__(self, settings: LocalSettings, data_dir: Path | None) -> None:
+        self._folder = None
+        socket = data_dir and data_dir / "local" / "socket"
+        if not socket or len(bytes(socket)) > 100:  # which is too long for a socket's address
+            self._folder = tempfile.TemporaryDirectory(prefix="meterhouse-")
+            socket = Path(self._folder.name, "socket")
+        super().__init__(settings, socket)
+        self.detail = "starting"
+
+    def view(self) -> LocalView:
+        return LocalView(self.settings, self.socket, self.state, self.model)
 
     async def supervise(self) -> None:
         wait_s = _FIRST_WAIT_S
@@ -71,6 +83,7 @@ class LocalModel:
 
     async def _run_once(self) -> int:
         self.state, self.detail = "loading", "starting"
+        self.socket.parent.mkdir(mode=0o700, exist_ok=True)
         self.socket.unlink(missing_ok=True)
         options = self.settings.model_dump(exclude={"fallback"}, exclude_none=True)
         flags = [f"--{option.replace('_', '-')}={value}" for option, value in options.items()]

@@ -14,7 +14,7 @@ from proxy.dialects.translation.translating import TRANSLATED
 from proxy.metering.pricing import LOCAL, Account, Pricer
 from proxy.policy.limits import Limit
 from proxy.upstreams.connections import Client
-from proxy.upstreams.local import LocalModel
+from proxy.upstreams.local import LocalView
 
 _REFUSES_STREAM_OPTIONS = ("api.mistral.ai",)
 CHAT_PATH = "/v1/chat/completions"
@@ -29,7 +29,7 @@ class Upstream:
         settings: UpstreamSettings,
         account: Account,
         shared: Settings,
-        worker: LocalModel | None = None,
+        worker: LocalView | None = None,
     ) -> None:
         self.worker = worker
         self.name = name
@@ -113,7 +113,7 @@ class Target(NamedTuple):
 
 
 def open_upstreams(
-    settings: Settings, pricer: Pricer, worker: LocalModel | None = None
+    settings: Settings, pricer: Pricer, worker: LocalView | None = None
 ) -> dict[str, Upstream]:
     upstreams = {
         name: Upstream(name, table, pricer.account(name, table), settings)

@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 
 from analytics.locations import Server
-from analytics.schema import migrate
+from analytics.migrating import migrate
 from analytics.store import READ_SETTINGS, WRITE_SETTINGS
 
 

@@ -4,7 +4,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from analytics.errors import NewerSchemaError
-from analytics.schema import MIGRATIONS, migrate
+from analytics.migrating import migrate
+from analytics.schema import MIGRATIONS
 from analytics.spend import Spend
 from analytics.writes import expire, rebuild_rollups, store_batch
 from tests.harness.records import batch, record

@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from analytics.locations import Server
+from analytics.migrating import migrate
 from analytics.record import Charge, Stage
-from analytics.schema import migrate
 from analytics.store import READ_SETTINGS, WRITE_SETTINGS
 from analytics.writes import store_batch, store_rows
 from dashboards.asking import Survey

@@ -9,6 +9,8 @@ from tests.harness.answers import CHAT
 from tests.harness.process import eventually, free_port
 from tests.harness.provider import Provider, Reply
 
+LEDGERS = ["embedded", "shared"]
+
 SECRET = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw"
 # A call costs $0.0035, which is 35% of this.
 BUDGET = (

@@ -17,6 +17,8 @@ from tests.harness.answers import CHAT, DIALECTS, MESSAGES, RESPONSES, cap_of
 from tests.harness.process import eventually
 from tests.harness.provider import BREAK, Reply, usual_reply
 
+LEDGERS = ["embedded", "shared"]
+
 # A call of 20 tokens in and 1,000 out costs $0.10002, and holds about $0.001 for its input.
 PRICES = """
 [prices.m]

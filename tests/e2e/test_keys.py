@@ -11,6 +11,8 @@ from tests.harness.answers import CHAT, GEMINI
 from tests.harness.process import eventually
 from tests.harness.provider import Reply
 
+LEDGERS = ["embedded", "shared"]
+
 PATH, BODY = CHAT.request()
 CONFIG = """
 [upstreams.company]

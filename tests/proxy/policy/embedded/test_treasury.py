@@ -24,10 +24,11 @@ from proxy.ledger.database import Database
 from proxy.ledger.journal import Journal
 from proxy.ledger.outbox import Outbox
 from proxy.metering.bounds import Bound
-from proxy.policy import budget as budget_module
+from proxy.policy.embedded import budget as budget_module
+from proxy.policy.embedded.treasury import EmbeddedTreasury
 from proxy.policy.holds import BudgetRefusal
 from proxy.policy.matching import facts_of
-from proxy.policy.treasury import Treasury
+from proxy.policy.treasury import Admission
 
 START = datetime(2026, 12, 25, tzinfo=UTC).timestamp()
 BUDGETS = [
@@ -47,9 +48,11 @@ class Ledger:
     def _open(self):
         self.database = Database(Path(self._folder.name) / "ledger")
         self.journal, self._table = Journal(self.database), CounterTable(self.database)
-        self.journal.recover(self._table)
+        self.journal.recover(self._table.recover)
         self.database._commit()
-        self.treasury = Treasury(self._table, Alerts(Outbox(self.database)), lambda: self.now)
+        self.treasury = EmbeddedTreasury(
+            self._table, Alerts(Outbox(self.database)), lambda: self.now
+        )
         self.rules = self.treasury.adopt(self.treasury.prepare(self.settings), self.settings)
 
     def do(self, step):
@@ -65,7 +68,7 @@ class Ledger:
         facts = facts_of(Caller(user=user), "u", "m")
         return self.do(
             lambda: asyncio.create_task(
-                self.treasury.hold(self.rules.matching(facts), facts, bound)
+                self.treasury.hold(Admission(self.rules.matching(facts), facts, bound))
             )
         )
 
@@ -116,7 +119,7 @@ class Spending(RuleBasedStateMachine):
             self.waiting.remove(task)
             if not task.cancelled() and not isinstance(task.exception(), BudgetRefusal):
                 hold, estimate = task.result(), task.result().nanos // 3
-                opening = record(hold, estimate), hold.owed(estimate), None
+                opening = record(hold, estimate), self.ledger.treasury.owed(hold, estimate), None
                 self.calls.append(
                     (hold, self.ledger.do(lambda o=opening: self.ledger.journal.open(*o)))
                 )

@@ -1,12 +1,14 @@
-"""All that is kept: the ledger in a locked data folder, and the store that it feeds."""
+"""The books of one process: its ledger in a locked data folder, and the store."""
 
 import asyncio
-import contextlib
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Callable
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, TypeVar
 
 from clickhouse_connect.driver import Client
 
@@ -20,8 +22,9 @@ from proxy.ledger.database import Database
 from proxy.ledger.folder import DataFolder
 from proxy.ledger.journal import Journal
 from proxy.ledger.keys import KeyTable
-from proxy.ledger.outbox import Outbox
-from proxy.ledger.stored import StoredThings
+from proxy.ledger.outbox import Delivery, Outbox
+from proxy.ledger.stored import StoredThings, Things
+from proxy.policy.embedded.treasury import EmbeddedTreasury
 from proxy.policy.keys import Keyring
 from proxy.policy.limits import Limiter
 from proxy.policy.publishing import Publisher
@@ -45,23 +48,70 @@ def locate_store(settings: Settings) -> Location:
 
 
 class Books:
-    def __init__(self, settings: Settings, folder: DataFolder) -> None:
+    """As one process keeps them. `SharedBooks` differs only in its ledger."""
+
+    stored: Things
+    keys: Keyring
+    alerts: Alerts
+    treasury: Treasury
+    limiter: Limiter
+
+    def __init__(self, settings: Settings, folder: DataFolder, file: Path) -> None:
         self.folder = folder
-        self.database = Database(folder.ledger)
+        self.database = Database(file)
         self.journal = Journal(self.database)
-        self.stored = StoredThings(self.database)
-        self.counters = CounterTable(self.database)
-        self.keys = Keyring(KeyTable(self.database, folder))
-        self.alerts = Alerts(Outbox(self.database))
-        self.treasury = Treasury(self.counters, self.alerts)
-        self.limiter = Limiter()
         self.store = Store(locate_store(settings))
-        interval_s = _SERVER_INTERVAL_S if settings.clickhouse.url else _EMBEDDED_INTERVAL_S
+        self._secrets: dict[str, str] = {}
+        self._set_up_ledger(settings)
+        self._has_server = settings.clickhouse.url is not None
+        interval_s = _SERVER_INTERVAL_S if self._has_server else _EMBEDDED_INTERVAL_S
         retention_days = settings.clickhouse.retention_days
         self.shipper = Shipper(self.journal, self.store, interval_s, retention_days)
         self.publisher = Publisher(self.store, self.treasury, self.alerts.outbox)
         self._surveying, self._surveyed = asyncio.Lock(), -math.inf
         self._flushes: set[asyncio.Task[None]] = set()
+
+    def _set_up_ledger(self, settings: Settings) -> None:
+        self.stored = StoredThings(self.database)
+        self.keys = Keyring(KeyTable(self.database, self.folder))
+        self.alerts = Alerts(Outbox(self.database))
+        self.treasury = EmbeddedTreasury(CounterTable(self.database), self.alerts)
+        self.limiter = Limiter()
+
+    async def open(self) -> None:
+        if left := self.journal.recover(self.treasury.recover):
+            log.warning("%d calls were in flight at the last stop: they are interrupted.", left)
+        await self.database.committed()
+
+    def chores(self) -> list[Coroutine[Any, Any, None]]:
+        """What a server runs for them."""
+        published = [self.publisher.run()] if self._has_server else []
+        return [self.database.maintain(), self.shipper.run(), *published]
+
+    def secret(self, name: str) -> str:
+        return self._secrets.get(name) or self._secrets.setdefault(name, self.folder.secret(name))
+
+    @cached_property
+    def fingerprint_key(self) -> bytes:
+        return sha256(self.secret("secret").encode()).digest()
+
+    @property
+    def backlog_size(self) -> int:
+        return self.journal.size
+
+    def states(self) -> dict[str, str]:
+        return {"clickhouse": "down" if self.shipper.error else "ok"}
+
+    def committed(self) -> Awaitable[None]:
+        """Wait until the ledger has all that was written. Raises LedgerError."""
+        return self.database.committed()
+
+    async def saved(self) -> None:
+        """The same, for a person's change, which should be in every copy that can be reached."""
+        await self.committed()
+
+    async def deliveries(self, limit: int) -> list[Delivery]:
+        return self.alerts.outbox.latest(limit)
 
     async def ship(self, wait_s: float) -> None:
         """Ship the journal, and go on doing so in the background if that takes too long."""
@@ -89,19 +139,3 @@ class Books:
             flush.cancel()
         await self.store.close()
         self.database.close()
-
-
-@contextlib.asynccontextmanager
-async def open_books(settings: Settings, folder: DataFolder) -> AsyncIterator[Books]:
-    """Open the books in a folder that this process has locked, and unlock it afterwards."""
-    try:
-        books = Books(settings, folder)
-        try:
-            if left := books.journal.recover(books.counters):
-                log.warning("%d calls were in flight at the last stop: they are interrupted.", left)
-            await books.database.committed()
-            yield books
-        finally:
-            await books.close()
-    finally:
-        folder.unlock()

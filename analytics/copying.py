@@ -1,0 +1,97 @@
+"""Copies one store's history to another. Each step can be repeated, or cut short, and harm nothing.
+
+Rows that it writes have the source's own number as their `_batch`. A page of records is a
+`_shipper` of its own, named by its ids, so the target's rollups tell which pages they have.
+"""
+
+from collections.abc import Iterator
+from hashlib import blake2b
+
+import msgspec
+from clickhouse_connect.driver import Client
+
+from analytics.selection import Statement
+from analytics.writes import Batch, store_batch
+
+PAGE = 20_000
+
+
+class _Identity(msgspec.Struct):
+    id: str
+    time: str
+
+
+def _number(text: str) -> int:
+    return int.from_bytes(blake2b(text.encode(), digest_size=7).digest())
+
+
+def _source_number(source: Client) -> int:
+    sql = "SELECT uuid FROM system.tables WHERE database = currentDatabase() AND name = 'requests'"
+    return _number(str(source.command(sql)))
+
+
+def count_records(source: Client) -> int:
+    return int(source.query("SELECT count() FROM requests").result_rows[0][0])
+
+
+def copy_records(source: Client, target: Client) -> Iterator[tuple[int, int]]:
+    """For each page, yields its length, and how many of its records were new to the target."""
+    number, after = _source_number(source), "1"
+    decode = msgspec.json.Decoder(_Identity).decode
+    while True:
+        sql = f"SELECT * EXCEPT (_shipper, _batch) FROM requests WHERE {after} ORDER BY time, id"
+        lines = source.raw_query(f"{sql} LIMIT {PAGE}", fmt="JSONEachRow").split(b"\n")[:-1]
+        if not lines:
+            return
+        identities = [*map(decode, lines)]
+        first, last = (_instant(each.time) for each in (identities[0], identities[-1]))
+        shipper = _number(" ".join(each.id for each in identities))
+        span = f"time BETWEEN {first} AND {last}"
+        has = f"SELECT id, _shipper = {shipper} AS is_own FROM requests WHERE {span}"
+        present = {row["id"]: row["is_own"] for row in Statement().rows(target, has)}
+        page = [
+            line for line, each in zip(lines, identities, strict=True) if present.get(each.id, True)
+        ]
+        new = sum(each.id not in present for each in identities)
+        if page and not _is_rolled_up(target, shipper, identities):
+            store_batch(target, Batch(shipper, number, page, replay=True))
+            yield len(lines), new
+        else:
+            yield len(lines), 0
+        last_id = identities[-1].id.encode().hex()
+        after = f"time >= {last} AND (time > {last} OR id > unhex('{last_id}'))"
+
+
+def _instant(time: str) -> str:
+    return f"parseDateTime64BestEffort('{time}', 6, 'UTC')"
+
+
+def _is_rolled_up(target: Client, shipper: int, page: list[_Identity]) -> bool:
+    """Then the page is done, even if retention has since deleted its records."""
+    first, last = _instant(page[0].time), _instant(page[-1].time)
+    months = target.command(
+        f"SELECT uniqExact(toYYYYMM(bucket)) FROM _spend_rollups WHERE _shipper = {shipper} "
+        f"AND bucket > {first} - 900 AND bucket <= {last}"
+    )
+    return months == len({each.time[:7] for each in page})
+
+
+def copy_older_totals(source: Client, target: Client) -> int:
+    """The rollups of days whose records retention has deleted. Returns the number of days."""
+    number, days = _source_number(source), "SELECT DISTINCT toDate({}) FROM {}"
+    older = source.query(
+        f"{days.format('bucket', '_spend_rollups')} EXCEPT {days.format('time', 'requests')}"
+    ).result_rows
+    done = target.query(f"{days.format('bucket', '_spend_rollups')} WHERE _batch = {number}")
+    left = sorted({day for (day,) in older} - {day for (day,) in done.result_rows})
+    for day in left:
+        block = source.raw_query(
+            f"SELECT * REPLACE (toUInt64({number}) AS _shipper, toUInt64({number}) AS _batch) "
+            f"FROM _spend_rollups WHERE toDate(bucket) = '{day}'",
+            fmt="JSONEachRow",
+        )
+        settings = {"insert_deduplication_token": f"{number}-{day}"}
+        target.raw_insert(
+            "_spend_rollups", insert_block=block, fmt="JSONEachRow", settings=settings
+        )
+    return len(left)

@@ -1,0 +1,129 @@
+"""The books of one replica among many."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Coroutine
+from functools import partial
+from typing import Any
+
+from analytics.listing import latest_deliveries
+from proxy.alerts.shared import SharedAlerts
+from proxy.books.books import Books
+from proxy.config.settings import Settings
+from proxy.ledger.counters import CounterTable
+from proxy.ledger.database import LedgerError
+from proxy.ledger.outbox import Delivery, Outbox
+from proxy.ledger.shared.candidates import Candidates
+from proxy.ledger.shared.connection import Connection
+from proxy.ledger.shared.copying import Copier
+from proxy.ledger.shared.facts import SECRET, Facts, oldest_stands
+from proxy.ledger.shared.keys import SharedKeyTable
+from proxy.ledger.shared.link import Link
+from proxy.ledger.shared.membership import Membership
+from proxy.ledger.shared.operations import Fact, Hello, Retire
+from proxy.ledger.shared.rebuilding import AWAIT_ORIGINS_S
+from proxy.ledger.shared.stored import SharedThings
+from proxy.policy.keys import Keyring
+from proxy.policy.shared.admitting import Admitter
+from proxy.policy.shared.limiter import SharedLimiter
+from proxy.policy.shared.treasury import SharedTreasury
+
+_JOIN_WAIT_S = AWAIT_ORIGINS_S + 5
+_COPY_WAIT_S = 3
+
+
+class SharedBooks(Books):
+    alerts: SharedAlerts
+    stored: SharedThings
+
+    def _set_up_ledger(self, settings: Settings) -> None:
+        link = self.link = Link(Connection(settings.valkey, settings.ca_file), self.database)
+        facts = self._facts = Facts(self.database, link)
+        self.membership = Membership(link, facts, self.store)
+        self.copier = Copier(link, facts, self.store)
+        self.stored = SharedThings(link)
+        self.keys = Keyring(SharedKeyTable(self.database, self.folder, facts))
+        self.alerts = SharedAlerts(Outbox(self.database), Candidates(self.database), link)
+        limiter = self.limiter = SharedLimiter(link)
+        admitter = Admitter(link, limiter, settings.valkey.when_away == "allow")
+        self.treasury = SharedTreasury(
+            link, facts, self.alerts, admitter, CounterTable(self.database)
+        )
+        self._joined: asyncio.Task[None] | None = None
+        self._offered: set[str] = set()
+        facts.watch(SECRET, self._adopt_secret)
+        for name in ("secret", *([] if settings.admin_token else ["admin_token"])):
+            self.secret(name)
+
+    def secret(self, name: str) -> str:
+        """Each folder offers its own, and all take the oldest."""
+        if name not in self._offered:
+            self._offered.add(name)
+            own, made_at = self.folder.secret(name), (self.folder.path / name).stat().st_mtime
+            self._facts.state(Fact(SECRET + name, own, oldest_stands(made_at)))
+            self._adopt_secret(name, self._facts.get(SECRET + name))
+        return self._facts.get(SECRET + name)
+
+    def _adopt_secret(self, name: str, secret: str) -> None:
+        vars(self).pop("fingerprint_key", None)
+        with contextlib.suppress(OSError):
+            if name in self._offered and self.folder.secret(name) != secret:
+                self.folder.replace_secret(name, secret)
+
+    async def open(self) -> None:
+        await super().open()
+        entries = self.link.entries
+        for origin in entries.earlier_origins:
+            entries.add(Retire(origin))
+            entries.forget_origin(origin)
+        self._joined = asyncio.create_task(self.membership.run())
+        tried = asyncio.create_task(self.membership.has_tried.wait())
+        await asyncio.wait(
+            [self._joined, tried], timeout=_JOIN_WAIT_S, return_when="FIRST_COMPLETED"
+        )
+        tried.cancel()
+
+    def chores(self) -> list[Coroutine[Any, Any, None]]:
+        self.link.entries.add(Hello())  # so that a rebuild waits for this origin's holds
+        return [*super().chores(), self.copier.run(), self.alerts.run(), self._watch_membership()]
+
+    async def _watch_membership(self) -> None:
+        """It outlasts the other chores, but its death must end the process as theirs would."""
+        assert self._joined is not None
+        await asyncio.shield(self._joined)
+
+    @property
+    def backlog_size(self) -> int:
+        return self.journal.size + self.link.entries.size
+
+    def states(self) -> dict[str, str]:
+        return super().states() | {"valkey": self.link.state}
+
+    def committed(self) -> Awaitable[None]:
+        return self.link.flushed()
+
+    async def saved(self) -> None:
+        await self.committed()
+        copying = asyncio.create_task(self.copier.try_flush())
+        self._flushes.add(copying)
+        await asyncio.wait([copying], timeout=_COPY_WAIT_S)
+
+    async def deliveries(self, limit: int) -> list[Delivery]:
+        await self.alerts.decide()
+        await self.publisher.publish_alerts()
+        rows = await self.store.read(partial(latest_deliveries, limit=limit))
+        return [Delivery(time=row.pop("at"), body=row.pop("body").encode(), **row) for row in rows]
+
+    async def close(self) -> None:
+        entries = self.link.entries
+        with contextlib.suppress(LedgerError):
+            await self.alerts.decide()
+            if entries.written:
+                entries.add(Retire(entries.origin))
+                entries.forget_origin(entries.origin)
+            await self.saved()
+        if self._joined:
+            self._joined.cancel()
+            await asyncio.wait([self._joined])
+        await self.link.connection.close()
+        await super().close()

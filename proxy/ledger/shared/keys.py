@@ -1,0 +1,48 @@
+"""Keys as facts."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from proxy.ledger.database import Database
+from proxy.ledger.folder import DataFolder
+from proxy.ledger.keys import Decision, KeyRow, KeyTable
+from proxy.ledger.shared.facts import Facts
+from proxy.ledger.shared.operations import Fact
+
+_KEY, _REQUIRED = "key:", "keys_required:"
+
+
+class SharedKeyTable(KeyTable):
+    def __init__(self, database: Database, folder: DataFolder, facts: Facts) -> None:
+        """The keys that this journal had before it was shared go to the others, revocations too."""
+        super().__init__(database, folder)
+        self._facts = facts
+        for digest, row in super().load():
+            facts.state(Fact(*_fact(digest, row), int((row.revoked_at or 0) * 1e6)))
+        if self.is_marked or facts.get(_REQUIRED):
+            self.mark()
+        facts.watch(_REQUIRED, lambda *_: self.mark())
+        facts.watch(_KEY, lambda name, value: self.on_change(*_key(name, value)))
+
+    @property
+    def is_current(self) -> bool:
+        return self._facts.is_current
+
+    def load(self) -> list[tuple[bytes, KeyRow]]:
+        return [_key(name, value) for name, value in self._facts.under(_KEY)]
+
+    async def change(self, decide: Callable[[], Decision]) -> None:
+        await self._facts.change(lambda: _fact(*decide()))
+
+    def mark(self) -> None:
+        super().mark()
+        self._facts.state(Fact(_REQUIRED, "yes", 0))
+
+
+def _fact(digest: bytes, row: KeyRow) -> tuple[str, str]:
+    return _KEY + digest.hex(), msgspec.json.encode(row).decode()
+
+
+def _key(name: str, value: str) -> Decision:
+    return bytes.fromhex(name), msgspec.json.decode(value, type=KeyRow)

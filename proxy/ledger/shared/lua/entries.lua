@@ -1,0 +1,95 @@
+-- Entries. Each changes the counters once, and ends its hold however often it comes.
+local change, charged = {}, {}
+
+local function touch(spot)
+  charged[spot[1] .. ':' .. spot[2]] = spot
+end
+
+local function forget_origin(of)
+  for _, id in ipairs(call('HKEYS', OWN .. 'holds:' .. of)) do drop_hold(id) end
+  for _, id in ipairs(call('HKEYS', OWN .. 'leases:' .. of)) do drop_lease(of, id) end
+end
+
+function change.hello() end
+
+function change.settle(is_new, hold, nanos, spots)
+  if hold ~= '' then drop_hold(hold) end
+  for _, spot in ipairs(spots) do
+    touch(spot)
+    if is_new then
+      add('spent:', spot, nanos)
+      local plans = OWN .. 'plan:' .. spot[1]
+      if spot[4] == '' then
+        call('HDEL', plans, spot[2])
+      elseif call('HSET', plans, spot[2], spot[4]) == 1 then
+        outlive_window('plan:', spot)
+      end
+    end
+  end
+end
+
+function change.earlier(_, spot, nanos)
+  touch(spot)
+  local before = amount_of('earlier:', spot)
+  if fits(before, nanos) then return end
+  for _, kind in ipairs({'spent:', 'earlier:'}) do
+    add(kind, spot, nanos)
+    take_away(kind, spot, before)
+  end
+end
+
+function change.mark(is_new, mark, value, ends, version)
+  if not is_new then return end
+  if value == '' then
+    call('DEL', MARK .. mark)
+  elseif version == 0 then
+    call('SET', MARK .. mark, value, 'NX', 'EXAT', ends)
+  else
+    call('SET', MARK .. mark, value, 'EXAT', ends)
+  end
+end
+
+function change.keep(is_new, hold, kept)
+  drop_hold(hold)
+  if is_new and call('SET', OWN .. kept[2], kept[3], 'NX', 'EXAT', kept[4]) then
+    each_held(cjson.decode(kept[3]), add)
+  end
+end
+
+function change.release(_, kept)
+  local hold = call('GET', OWN .. kept[2])
+  if hold then
+    call('DEL', OWN .. kept[2])
+    each_held(cjson.decode(hold), take_away)
+  end
+end
+
+function change.retire(_, of)
+  forget_origin(of)
+  call('SREM', OWN .. 'awaited', of)
+  call('HDEL', OWN .. 'seen', of)
+end
+
+local applied = {}
+
+local function last_applied(of)
+  applied[of] = applied[of] or tonumber(call('HGET', OWN .. 'applied', of)) or 0
+  return applied[of]
+end
+
+function op.entry(of, number, made)
+  local is_new = number > last_applied(of)
+  if is_new then
+    applied[of] = number
+    call('HSET', OWN .. 'applied', of, number)
+  end
+  change[made[1]](is_new, unpack(made, 2))
+end
+
+local function charged_counters()
+  local found = {}
+  for _, spot in pairs(charged) do
+    found[#found + 1] = {spot[1], spot[2], amount_of('spent:', spot), amount_of('held:', spot)}
+  end
+  return found
+end

@@ -1,0 +1,116 @@
+-- Counters and holds. Amounts stay text: HINCRBY adds them, and `fits` compares them in two
+-- halves, each small enough to be exact.
+local LINGER_S = 2 * 86400
+
+local function fits(limit, ...)
+  local dollars, nanos = tonumber(limit:sub(1, -10)) or 0, tonumber(limit:sub(-9))
+  for _, amount in ipairs({...}) do
+    dollars, nanos = dollars - (tonumber(amount:sub(1, -10)) or 0), nanos - tonumber(amount:sub(-9))
+  end
+  return dollars + math.floor(nanos / 1e9) >= 0
+end
+
+local function amount_of(kind, spot)
+  return call('HGET', OWN .. kind .. spot[1], spot[2]) or '0'
+end
+
+local function outlive_window(kind, spot)
+  call('EXPIREAT', OWN .. kind .. spot[1], spot[3] + LINGER_S)
+end
+
+local function add(kind, spot, nanos)
+  local key = OWN .. kind .. spot[1]
+  if call('HSETNX', key, spot[2], nanos) == 1 then
+    outlive_window(kind, spot)
+  else
+    call('HINCRBY', key, spot[2], nanos)
+  end
+end
+
+local function take_away(kind, spot, nanos)
+  local key = OWN .. kind .. spot[1]
+  if nanos ~= '0' and call('HINCRBY', key, spot[2], '-' .. nanos) <= 0 then
+    call('HDEL', key, spot[2])
+  end
+end
+
+-- A hold is {id, nanos, estimate, deadline, spots, has lapsed}. Its id starts with its origin's.
+local function holds_key(id)
+  return OWN .. 'holds:' .. id:match('^[^.]*')
+end
+
+local function each_held(hold, change)
+  for _, spot in ipairs(hold[5]) do
+    if spot[5] then change('held:', spot, hold[2]) end
+  end
+end
+
+local function put_hold(hold)
+  each_held(hold, add)
+  call('HSET', holds_key(hold[1]), hold[1], cmsgpack.pack(hold))
+end
+
+local function drop_hold(id)
+  local key = holds_key(id)
+  local packed = call('HGET', key, id)
+  if not packed then return end
+  local hold = cmsgpack.unpack(packed)
+  if hold[6] then
+    for _, spot in ipairs(hold[5]) do take_away('spent:', spot, hold[3]) end
+  else
+    each_held(hold, take_away)
+  end
+  call('HDEL', key, id)
+end
+
+local function lapse(hold)
+  each_held(hold, take_away)
+  for _, spot in ipairs(hold[5]) do add('spent:', spot, hold[3]) end
+  hold[6] = true
+  call('HSET', holds_key(hold[1]), hold[1], cmsgpack.pack(hold))
+end
+
+-- Returns a verdict, and each spot's spent and held. If a budget has no room for another subject,
+-- the verdict is that spot's number.
+local function try_hold(hold, tests)
+  local verdict, standings, newcomers = 'ok', {}, {}
+  for n, spot in ipairs(hold[5]) do
+    local key, limit, max_subjects = OWN .. 'spent:' .. spot[1], tests[n][1], tests[n][2]
+    local spent, held = call('HGET', key, spot[2]), amount_of('held:', spot)
+    if not spent then
+      if max_subjects > 0 and call('HLEN', key) >= max_subjects then return n, {} end
+      spent, newcomers[#newcomers + 1] = '0', spot
+    end
+    standings[n] = {spent, held}
+    if limit ~= '' and not fits(limit, spent, spot[5] and held or '0', spot[5] and hold[2] or '1') then
+      verdict = 'short'
+    end
+  end
+  if verdict == 'ok' then
+    for _, spot in ipairs(newcomers) do add('spent:', spot, '0') end
+    put_hold(hold)
+  end
+  return verdict, standings
+end
+
+function op.revise(hold)
+  drop_hold(hold[1])
+  put_hold(hold)
+end
+
+local function standing(spot)
+  local plan = call('HGET', OWN .. 'plan:' .. spot[1], spot[2]) or ''
+  return {spot[2], amount_of('spent:', spot), amount_of('held:', spot), amount_of('earlier:', spot), plan}
+end
+
+function op.read(spots)
+  local found = {}
+  for n, spot in ipairs(spots) do found[n] = standing(spot) end
+  return found
+end
+
+function op.scan(counters, cursor)
+  local page, found = call('HSCAN', OWN .. 'spent:' .. counters, cursor, 'COUNT', 500), {}
+  for n = 1, #page[2], 2 do found[#found + 1] = standing({counters, page[2][n]}) end
+  return {page[1], found}
+end

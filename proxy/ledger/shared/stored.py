@@ -1,0 +1,62 @@
+"""Stored things as marks: P and the owner's key once paid for, and until then U and the maker."""
+
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict
+
+from proxy.caller import Caller
+from proxy.ledger.shared.link import LedgerAway, Link
+from proxy.ledger.shared.operations import Look, Mark, Operation, Reserve
+from proxy.ledger.stored import Maker
+
+_DAY_S = 86400
+NOTED_S, CHARGED_S = 35 * _DAY_S, 400 * _DAY_S
+"""Providers keep a response for 30 days, but list a finished batch for longer."""
+
+
+class SharedThings:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def add(self, thing: bytes, caller: Caller, unpaid: Maker | None = None) -> None:
+        value = thing_value(caller.key, msgspec.json.encode(unpaid) if unpaid else None)
+        self._put(thing, value, CHARGED_S if unpaid else NOTED_S)
+
+    def _put(self, thing: bytes, value: str, lifetime_s: int) -> None:
+        now = self._link.now()
+        version = int(now * 1e6) if value.startswith("P") else 0
+        self._link.entries.add(Mark(thing_mark(thing), value, int(now) + lifetime_s, version))
+
+    async def owners(self, things: list[bytes]) -> list[str | None]:
+        values = await self._ask(Look([*map(thing_mark, things)]))
+        return [_maker(v).key if v.startswith("U") else v[1:] if v else None for v in values]
+
+    async def is_unpaid(self, thing: bytes) -> bool:
+        return str((await self._ask(Look([thing_mark(thing)])))[0]).startswith("U")
+
+    async def claim(self, thing: bytes, reader: Caller) -> Maker | None:
+        value, may_pay = await self._ask(Reserve(thing_mark(thing)))
+        if not may_pay:
+            return None
+        payer = _maker(value) if value else Maker(**asdict(reader))
+        self._put(thing, thing_value(payer.key, None), CHARGED_S)
+        return payer
+
+    async def _ask(self, operation: Operation) -> Any:
+        if self._link.state != "ok":
+            raise LedgerAway
+        await self._link.flushed()
+        return await self._link.ask(operation)
+
+
+def thing_mark(thing: bytes) -> str:
+    return f"thing:{thing.hex()}"
+
+
+def thing_value(owner: str, unpaid: bytes | None) -> str:
+    return f"U{unpaid.decode()}" if unpaid else f"P{owner}"
+
+
+def _maker(value: str) -> Maker:
+    return msgspec.json.decode(value[1:], type=Maker)

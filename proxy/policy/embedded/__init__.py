@@ -1,0 +1,1 @@
+"""Budgets for one process: in memory, and backed by SQLite."""

@@ -1,0 +1,1 @@
+"""Budgets and rate limits on the shared ledger. Valkey decides, and memory only caches."""

@@ -1,0 +1,1 @@
+"""`--workers N`: a supervisor, and N whole proxies that share its listening socket."""

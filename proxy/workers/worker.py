@@ -1,0 +1,88 @@
+"""One worker. Its arguments are the descriptors of the listening socket and of its channel."""
+
+import asyncio
+import signal
+import socket
+import sys
+from collections import deque
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Any
+
+import uvloop
+
+from proxy import server
+from proxy.chores import running
+from proxy.ledger.folder import DataFolder
+from proxy.logs import set_up_logging
+from proxy.problem import Problem
+from proxy.runtime import Runtime
+from proxy.telemetry.readings import Reading
+from proxy.workers.channel import Channel
+
+_REPORT_S = 5
+"""What a worker counted after its last report is missing from the metrics, if it is killed."""
+
+
+class _Line:
+    """This worker's side of the channel."""
+
+    def __init__(self, channel: Channel, messages: AsyncIterator[tuple[str, Any]]) -> None:
+        self._channel = channel
+        self._messages = messages
+        self._gathering: deque[asyncio.Future[Reading]] = deque()
+
+    async def gather(self) -> Reading:
+        self._gathering.append(asyncio.get_running_loop().create_future())
+        self._channel.send("gather")
+        return await asyncio.shield(self._gathering[-1])
+
+    async def follow(self, runtime: Runtime) -> None:
+        async for kind, content in self._messages:
+            if kind == "settings":
+                await runtime.reload(content)
+            elif kind == "local" and runtime.local:
+                vars(runtime.local).update(vars(content))
+            elif kind == "read":
+                self._channel.send("reading", runtime.own_reading())
+            elif kind == "gathered":
+                self._gathering.popleft().set_result(content)
+        for waiting in self._gathering:
+            waiting.set_result(runtime.own_reading())
+        runtime.gather = None
+        signal.raise_signal(signal.SIGTERM)  # the supervisor is gone
+
+    async def report(self, runtime: Runtime) -> None:
+        while True:
+            await asyncio.sleep(_REPORT_S)
+            self._channel.send("reading", runtime.own_reading())
+
+
+async def _work(listener: socket.socket, end: socket.socket) -> int:
+    channel = await Channel.over(end)
+    messages = aiter(channel)
+    async for _, (settings, note, local) in messages:
+        line = _Line(channel, messages)
+        try:
+            async with server.started(settings, DataFolder(settings.data_dir), local) as runtime:
+                runtime.gather = line.gather
+                async with running([line.follow(runtime), line.report(runtime)]):
+                    has_keys = runtime.books.keys.ever_defined
+                    await server.run(
+                        runtime, listener, note, partial(channel.send, "ready", has_keys)
+                    )
+                channel.send("reading", runtime.own_reading())
+        except (Problem, OSError) as problem:
+            channel.send("problem", str(problem))
+            return 1
+        finally:
+            channel.close()
+        return 0
+    return 1
+
+
+if __name__ == "__main__":
+    set_up_logging()
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    with socket.socket(fileno=int(sys.argv[1])) as listening:
+        sys.exit(uvloop.run(_work(listening, socket.socket(fileno=int(sys.argv[2])))))
