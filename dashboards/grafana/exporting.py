@@ -11,21 +11,20 @@ from dashboards.grafana.sources import PASSWORD_VARIABLE, Json, Reader, promethe
 from dashboards.views import VIEWS
 
 FOLDER, FOLDER_UID = "Meterhouse", "meterhouse"
-MOUNT = "/var/lib/grafana/dashboards/meterhouse"
 
 
 def all_dashboards(has_clickhouse: bool = True) -> list[Json]:
     return [*map(clickhouse_dashboard, VIEWS if has_clickhouse else ()), prometheus_dashboard()]
 
 
-def export(folder: Path, reader: Reader, prometheus_url: str | None) -> list[Path]:
+def export(folder: Path, reader: Reader, prometheus_url: str | None, mount: str) -> list[Path]:
     """No file has a password: Grafana reads that from its own environment."""
     sources = [reader._replace(password=f"${PASSWORD_VARIABLE}").source()]
     sources += [prometheus_source(prometheus_url)] if prometheus_url else []
     provider = {"name": FOLDER_UID, "folder": FOLDER, "folderUid": FOLDER_UID, "type": "file"}
     provisioning = {
         "datasources": {"datasources": sources},
-        "dashboards": {"providers": [provider | {"options": {"path": MOUNT}}]},
+        "dashboards": {"providers": [provider | {"options": {"path": mount}}]},
     }
     texts = {
         folder / "dashboards" / f"{each['uid']}.json": json.dumps(each, indent=2) + "\n"

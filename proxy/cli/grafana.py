@@ -42,6 +42,9 @@ _EMBEDDED = (
 @app.command()
 def export(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    dashboards_path: Annotated[
+        str, typer.Option(metavar="PATH", help="Where Grafana will find dashboards/.")
+    ] = "/var/lib/grafana/dashboards/meterhouse",
     clickhouse_url: ClickHouseUrl = None,
     prometheus_url: PrometheusUrl = None,
     config: Config = None,
@@ -56,11 +59,11 @@ def export(
     configured = _reader(settings_from(config, data_dir), clickhouse_url)
     reader = configured or sources.Reader.at("http://clickhouse", takes_login=False)
     prometheus_url = prometheus_url and checked("--prometheus-url", Url, prometheus_url)
-    for path in exporting.export(folder, reader, prometheus_url):
+    for path in exporting.export(folder, reader, prometheus_url, dashboards_path):
         print(printable(str(path)))
     print(
         f"\nGive Grafana provisioning/ as /etc/grafana/provisioning, and dashboards/ as "
-        f"{exporting.MOUNT}.\nSet GF_PLUGINS_PREINSTALL={sources.PLUGIN} and "
+        f"{dashboards_path}.\nSet GF_PLUGINS_PREINSTALL={sources.PLUGIN} and "
         f"{sources.PASSWORD_VARIABLE} in its environment.\n"
     )
     print(_how_to_make(reader) if configured else _EMBEDDED)

@@ -1,8 +1,6 @@
 """The real local model, behind the proxy, with the provider down."""
 
-import os
 import signal
-from pathlib import Path
 
 import anthropic
 import openai
@@ -13,7 +11,7 @@ from google.genai import types
 from pydantic import BaseModel
 
 from tests.harness.answers import CHAT, RESPONSES
-from tests.harness.process import Proxy, eventually
+from tests.harness.process import Proxy, eventually, hub_environment
 from tests.harness.provider import Reply, usual_reply
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -42,13 +40,6 @@ class CustomerProfile(BaseModel):
     age: int
     is_vip: bool
     preferred_language: str
-
-
-def hub_environment():
-    """So that the model is downloaded once, and not for each test's own home folder."""
-    passed = ("HF_", "SSL_CERT", "REQUESTS_CA", "HTTPS_PROXY")
-    cache = {"HF_HOME": str(Path.home() / ".cache" / "huggingface")}
-    return cache | {name: value for name, value in os.environ.items() if name.startswith(passed)}
 
 
 def state(proxy):

@@ -1,6 +1,7 @@
 """ClickHouse's own HTTP handler, served by the embedded engine in a process of its own."""
 
 import http.client
+import os
 import subprocess
 import sys
 from urllib.parse import urlencode
@@ -30,7 +31,8 @@ chdb._chdb.query(
 
 
 class ClickHouse:
-    def __init__(self, folder):
+    def __init__(self, folder, env=None):
+        self._env = env and os.environ | env
         self.folder = folder
         self.port = free_port()
         self.process = None
@@ -44,7 +46,7 @@ class ClickHouse:
 
     def start(self):
         command = [sys.executable, "-c", _SERVE, self.folder]
-        self.process = subprocess.Popen(command, cwd=self.folder.parent)
+        self.process = subprocess.Popen(command, cwd=self.folder.parent, env=self._env)
         eventually(self._is_up)
         return self
 

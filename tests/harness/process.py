@@ -42,6 +42,13 @@ def environment(home, **more):
     return kept | {"HOME": str(home), "PYTHONWARNINGS": "default::ResourceWarning"} | more
 
 
+def hub_environment():
+    """So that the model is downloaded once, and not for each test's own home folder."""
+    passed = ("HF_", "SSL_CERT", "REQUESTS_CA", "HTTPS_PROXY")
+    cache = {"HF_HOME": str(Path.home() / ".cache" / "huggingface")}
+    return cache | {name: value for name, value in os.environ.items() if name.startswith(passed)}
+
+
 @dataclass
 class Answer:
     status: int

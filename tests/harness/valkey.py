@@ -11,8 +11,8 @@ PASSWORD = "v@lkey"
 
 
 class Valkey:
-    def __init__(self, folder, *options):
-        self.folder, self.options = folder, options
+    def __init__(self, folder, *options, password=PASSWORD):
+        self.folder, self.options, self._password = folder, options, password
         self.port = free_port()
         self.process = None
         self.url = f"redis://:v%40lkey@127.0.0.1:{self.port}/1"
@@ -31,7 +31,9 @@ class Valkey:
             self.process.wait()
 
     def command(self, *words):
-        with valkey.Valkey("127.0.0.1", self.port, 1, PASSWORD, decode_responses=True) as client:
+        with valkey.Valkey(
+            "127.0.0.1", self.port, 1, self._password, decode_responses=True
+        ) as client:
             return client.execute_command(*words)
 
     def _is_up(self):

@@ -1,5 +1,6 @@
 """A client of Valkey or Redis, and our scripts on it."""
 
+import asyncio
 import contextlib
 from importlib.resources import files
 from pathlib import Path
@@ -15,6 +16,7 @@ from proxy.config.settings import ValkeySettings
 BREAKS = (ValkeyError, OSError, TimeoutError)
 PREFIX = "meterhouse:"
 _EXCHANGE = ("start", "money", "buckets", "marks", "entries", "origins", "run")
+_EVALSHA = b"*4\r\n$7\r\nEVALSHA\r\n$40\r\n%b\r\n$1\r\n0\r\n$%d\r\n%b\r\n"
 
 
 def _script(*names: str) -> str:
@@ -40,8 +42,29 @@ class Connection:
             socket_connect_timeout=settings.timeout_s,
             socket_keepalive=True,
         )
-        self.exchange = self.client.register_script(_script(*_EXCHANGE))
+        self._line: Any = None
+        self._digest = b""
         self.generation = self.client.register_script(_script("generation"))
+
+    async def open_line(self) -> None:
+        """Exchanges have a bare connection, since the client's own call costs more than they do."""
+        await self._close_line()
+        self._digest = (await self.client.script_load(_script(*_EXCHANGE))).encode()
+        self._line = self.client.connection_pool.make_connection()
+        await self._line.connect()
+        self._line.socket_timeout = None
+
+    async def exchange(self, request: bytes) -> bytes | None:
+        async with asyncio.timeout(self.timeout_s):
+            command = _EVALSHA % (self._digest, len(request), request)
+            await self._line.send_packed_command([command], check_health=False)
+            reply: bytes | None = await self._line.read_response()
+        return reply
+
+    async def _close_line(self) -> None:
+        if self._line:
+            with contextlib.suppress(*BREAKS):
+                await self._line.disconnect(nowait=True)
 
     async def info(self, section: str, name: str) -> str:
         """Empty where the user may not ask."""
@@ -53,5 +76,6 @@ class Connection:
         return f"{self.name}: {(str(error) or 'it gave no answer in time').splitlines()[0][:200]}"
 
     async def close(self) -> None:
+        await self._close_line()
         with contextlib.suppress(*BREAKS):
             await self.client.connection_pool.disconnect()

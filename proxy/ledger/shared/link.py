@@ -126,7 +126,7 @@ class Link:
             operations = [each for each, _ in asked] + [msgspec.Raw(entry) for _, entry in rows]
             head = self._generation, self.entries.origin, self._session
             request = _encode([*head, self.entries.number_at(self.sent), operations])
-            if not (reply := await self.connection.exchange(args=[request])):
+            if not (reply := await self.connection.exchange(request)):
                 raise MustJoin
             results, charged = msgspec.msgpack.decode(reply)
             del self._asked[: len(asked)]

@@ -53,10 +53,10 @@ class Membership:
 
     async def _stay_joined(self) -> None:
         link = self._link
-        if not (generation := await find_generation(link.connection, self._facts, self._store)):
-            link.state = "rebuilding"
-            return
+        await link.connection.open_line()  # first, so that it can't be to a later server
         link.state = "rebuilding"
+        if not (generation := await find_generation(link.connection, self._facts, self._store)):
+            return
         self._facts.rejoin(link.join(generation))
         tasks = [asyncio.create_task(link.pump()), asyncio.create_task(self._follow())]
         try:

@@ -9,7 +9,7 @@ import psutil
 from tests.harness import answers
 from tests.harness.answers import CHAT
 from tests.harness.crowd import charged, counters, together
-from tests.harness.process import ADMIN_TOKEN, eventually
+from tests.harness.process import ADMIN_TOKEN, eventually, hub_environment
 
 BUDGET = 'budgets = [{ name = "all", usd = 100 }]\n'
 
@@ -96,3 +96,19 @@ def test_fewer_workers_drain_the_journals_of_the_rest(new_proxy, services, provi
     assert [record["outcome"] for record in records] == ["interrupted"] * 2
     eventually(lambda: "ledger-2.sqlite3 is drained" in proxy.log)
     assert counters(proxy) == charged(records)
+
+
+def test_workers_share_one_local_model(new_proxy, services):
+    local = 'local = { model = "HuggingFaceTB/SmolLM2-135M-Instruct", threads = 1, cache_mb = 256 }'
+    proxy = new_proxy(services + local, env=hub_environment()).start("--workers", "2")
+    children = _workers(proxy)
+    workers = [child for child in children if "localmodel" not in child.cmdline()]
+    assert (len(children), len(workers)) == (3, 2)
+    for resting in workers:
+        resting.suspend()
+        eventually(lambda: proxy.ready()["local"]["state"] == "ok", 300)
+        answer = proxy.send(*CHAT.request(model="local", cap=2))
+        assert (answer.status, answer.headers["x-meterhouse-upstream"]) == (200, "local")
+        resting.resume()
+    assert proxy.stop() == 0
+    assert not any(child.is_running() for child in children)
