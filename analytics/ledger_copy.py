@@ -24,7 +24,6 @@ class Total(msgspec.Struct, gc=False):
     earlier: int = 0
     plan: str = ""
     number: int = 0
-    is_retired: int = 0
 
 
 def store_totals(

@@ -58,6 +58,14 @@ class Charge(Struct, gc=False):
     usd: str
 
 
+class Finding(Struct, gc=False):
+    kind: str
+    cause: str
+    usd: str | None
+    tokens: int = 0
+    message: int = 0
+
+
 class Record(Struct, gc=False, kw_only=True):
     id: str
     time: datetime
@@ -89,6 +97,12 @@ class Record(Struct, gc=False, kw_only=True):
     reasoning_tokens: int = 0
     counted_input_tokens: int = 0
     counted_parts: dict[str, int] = {}
+    tokens_by_part: dict[str, int] = {}
+    usd_by_part: dict[str, str] = {}
+    findings: list[Finding] = []
+    tools: dict[str, int] = {}
+    tools_called: list[str] = []
+    tools_usd: str = "0.000000000"
     usage_source: UsageSource = "none"
     cost_usd: str | None = "0.000000000"
     list_cost_usd: str | None = "0.000000000"

@@ -42,6 +42,13 @@ CREATE TABLE IF NOT EXISTS requests (
     reasoning_tokens UInt64,
     counted_input_tokens UInt64,
     counted_parts Map(String, UInt64),
+    tokens_by_part Map(String, UInt64),
+    usd_by_part Map(String, Decimal(38, 9)),
+    findings Array(Tuple(
+        kind String, cause String, usd Nullable(Decimal(38, 9)), tokens UInt64, message UInt32)),
+    tools Map(String, UInt64),
+    tools_called Array(String),
+    tools_usd Decimal(38, 9),
     usage_source LowCardinality(String),
     cost_usd Nullable(Decimal(38, 9)),
     list_cost_usd Nullable(Decimal(38, 9)),
@@ -194,8 +201,7 @@ CREATE TABLE IF NOT EXISTS _charges (
     charged SimpleAggregateFunction(sum, Int64),
     earlier SimpleAggregateFunction(max, Int64),
     plan SimpleAggregateFunction(anyLast, String),
-    number SimpleAggregateFunction(max, UInt64),
-    is_retired SimpleAggregateFunction(max, UInt8)
+    number SimpleAggregateFunction(max, UInt64)
 ) ENGINE = AggregatingMergeTree ORDER BY (counters, subject) {_TABLE_SETTINGS}
 """
 _MARKS = f"""

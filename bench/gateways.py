@@ -143,7 +143,7 @@ def meterhouse(
                 gateway.finish()
                 if is_seeded:
                     yield gateway
-            if not is_seeded and not settings:
+            if not is_seeded and "valkey" not in settings:
                 _seed_counters(Path(folder, "data", "ledger.sqlite3"), users)
 
 

@@ -48,6 +48,36 @@ def small_request(stream: bool = False) -> bytes:
     return json.dumps({"model": "gpt-4o", "messages": turns, **streaming}).encode()
 
 
+class Conversation:
+    """A coding agent's, with 20 tools and about 400 KB of history. Each turn adds about 1 KB."""
+
+    def __init__(self) -> None:
+        schema = {"type": "object", "properties": {"path": {"type": "string"}}}
+        functions = [
+            {"name": f"tool_{n}", "description": prose(600), "parameters": schema}
+            for n in range(20)
+        ]
+        tools = [{"type": "function", "function": function} for function in functions]
+        turns = [
+            {"role": "system", "content": prose(8000)},
+            {"role": "user", "content": prose(500)},
+        ]
+        self._text = json.dumps({"model": "gpt-4o", "tools": tools, "messages": turns}).encode()[
+            :-2
+        ]
+        while len(self._text) < 390_000:
+            self.next_turn(4000)
+
+    def next_turn(self, size: int = 600) -> bytes:
+        id_, arguments = f"call_{_chance.getrandbits(64):x}", json.dumps({"path": prose(60)})
+        function = {"name": f"tool_{_chance.randrange(20)}", "arguments": arguments}
+        call = {"id": id_, "type": "function", "function": function}
+        asked = {"role": "assistant", "content": prose(120), "tool_calls": [call]}
+        result = {"role": "tool", "tool_call_id": id_, "content": prose(size)}
+        self._text += b", " + json.dumps([asked, result]).encode()[1:-1]
+        return self._text + b"]}"
+
+
 Request = tuple[bytes, dict[str, str]]
 
 

@@ -8,6 +8,7 @@ from aiohttp import web
 from bench.serving import serve
 
 PACE_S = 0.01
+_LARGE = 100_000
 _HEAD = {"id": "chatcmpl-B9MBs8CjcvOU2jLn4n570S5qMJKcT", "created": 1, "model": "gpt-4o-2024-08-06"}
 _USAGE = {
     "prompt_tokens": 210,
@@ -34,8 +35,15 @@ _PIECE = _chunk({"content": " word"})
 _END = _chunk({}, "stop") + b"data: %s\n\ndata: [DONE]\n\n" % _document([], _USAGE)
 
 
+def _cached_answer(tokens: int) -> bytes:
+    usage = {"prompt_tokens": tokens, "prompt_tokens_details": {"cached_tokens": tokens - 256}}
+    return _document([{"index": 0, "message": _MESSAGE, "finish_reason": "stop"}], _USAGE | usage)
+
+
 async def handle(request: web.BaseRequest) -> web.StreamResponse:
-    await request.content.read()
+    size = len(await request.content.read())
+    if size > _LARGE:
+        return web.Response(body=_cached_answer(size // 4), content_type="application/json")
     if "x-chunks" not in request.headers:
         return web.Response(body=_WHOLE, content_type="application/json")
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})

@@ -16,6 +16,7 @@ from dashboards.choices import TAG_NAMES, choices
 from dashboards.panel import Panel, Scope
 from dashboards.sql import DAY_S, step_s
 from dashboards.views import VIEWS
+from dashboards.views.insights import ANATOMY, FINDINGS
 
 DEFAULT_DAYS = 30
 _EARLIEST_S = 8 * DAY_S
@@ -56,6 +57,11 @@ class Survey:
             "until": datetime.fromtimestamp(self.until, UTC),
             "step_s": step_s(self.until - self.since),
         }
+
+    def insights(self, client: Client) -> dict[str, Any]:
+        statement = Statement()
+        scope, asked = self._scope(statement), {"insights": FINDINGS, "anatomy": ANATOMY.sql}
+        return {name: statement.rows(client, scope.fill(sql)) for name, sql in asked.items()}
 
     def choices(self, name: str, client: Client) -> dict[str, Any]:
         """`tags` asks for the names of tags."""

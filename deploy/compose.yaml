@@ -6,6 +6,9 @@ x-proxy: &proxy
   init: true
   env_file: .env
   environment:
+    # Of .env, these are not for the proxy.
+    CLICKHOUSE_ADMIN_PASSWORD: ""
+    GRAFANA_PASSWORD: ""
     METERHOUSE_CONFIG: /etc/meterhouse.toml
     OTEL_EXPORTER_OTLP_TRACES_ENDPOINT: http://jaeger:4318/v1/traces
     OTEL_TRACES_SAMPLER: parentbased_traceidratio

@@ -140,7 +140,7 @@ async def _valkey(settings: Settings) -> Finding:
 
     valkey = connection.Connection(settings.valkey, settings.ca_file)
     try:
-        await valkey.client.eval("return redis.call('TIME')", 0)
+        await valkey.client.eval("redis.call('SET', 'meterhouse:checked', 1, 'EX', 1)", 0)
         is_cluster = await valkey.info("cluster", "cluster_enabled") == "1"
         policy = await valkey.info("memory", "maxmemory_policy")
     except connection.BREAKS as error:

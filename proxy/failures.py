@@ -20,6 +20,7 @@ _CODES: dict[str, tuple[int, Outcome]] = {
     "rate_limited": (429, "refused"),
     "budget_busy": (429, "refused"),
     "budget_exceeded": (429, "refused"),
+    "loop_detected": (429, "refused"),
     "caller_gone": (499, "disconnected"),
     "internal_error": (500, "interrupted"),
     "upstream_unreachable": (502, "upstream_error"),

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 from analytics.errors import StoreError
 from analytics.shipper import SourceError
@@ -13,12 +14,15 @@ from proxy.books.books import Books
 from proxy.books.draining import drain_orphans
 from proxy.chores import Chore, running
 from proxy.config.settings import Settings
+from proxy.insights.loops import LoopRule
+from proxy.insights.memory import Memory
 from proxy.ledger.database import LedgerError
 from proxy.metering.counting import Counter
 from proxy.metering.price_list import PriceList
 from proxy.metering.pricing import Pricer
 from proxy.pipeline.traffic import Traffic
 from proxy.policy.applying import apply_policy, catch_up_all
+from proxy.policy.matching import Rules
 from proxy.problem import Problem
 from proxy.services import Services, disconnect
 from proxy.telemetry.gauges import budget_gauges, process_gauges
@@ -46,8 +50,10 @@ def check_exposure(settings: Settings, has_keys: bool) -> None:
 
 class Runtime:
     services: Services
+    services_for_runs: Services
+    """With the runs' own budgets too, which no other request need be tried against."""
 
-    def __init__(self, books: Books, local: LocalView | None) -> None:
+    def __init__(self, books: Books, local: LocalView | None, has_insights: bool) -> None:
         self.local = local
         self.books = books
         self.traffic = Traffic()
@@ -56,7 +62,8 @@ class Runtime:
         self.telemetry = Telemetry()
         self.gather: Callable[[], Awaitable[Reading]] | None = None
         """Adds up every worker's metrics, if this is one of several."""
-        self._counter = Counter()
+        self._counter = Counter(books.fingerprint_key, has_insights)
+        self._memory = Memory()
         self._retired: list[Services] = []
         self._reloaded = asyncio.Event()
 
@@ -75,19 +82,26 @@ class Runtime:
             routes,
             self.health,
             self.telemetry,
+            self._memory,
+            Rules(map(LoopRule, settings.loops)),
             policy,
         )
+        every_budget = Rules(self.books.treasury.budgets.values())
+        self.services_for_runs = replace(
+            self.services, policy=policy._replace(budgets=every_budget)
+        )
 
-    async def reload(self, settings: Settings) -> None:
+    async def reload(self, settings: Settings) -> bool:
         old = self.services
         try:
             await self.apply(settings)
         except (Problem, OSError) as problem:
             log.error("The old configuration stays in force: %s", problem)
-            return
+            return False
         self._retired.append(old)
         self._reloaded.set()
         log.info("The configuration is reloaded.")
+        return True
 
     def chores(self) -> list[Chore]:
         chores = [self.traffic.watch(), *self.books.chores(), self._keep_time()]

@@ -10,6 +10,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from aiohttp import web
+from yarl import URL
 
 from analytics.errors import NewerSchemaError, StoreError
 from proxy.admin.http import Admin, is_admin
@@ -23,6 +24,8 @@ from proxy.metering import tokens
 from proxy.pipeline.handler import handle
 from proxy.pipeline.traffic import Traffic
 from proxy.problem import Problem
+from proxy.runs import marking
+from proxy.runs.needing import stop_when_unneeded
 from proxy.runtime import Runtime
 from proxy.upstreams.local import LocalModel, LocalView
 
@@ -33,7 +36,10 @@ _STORE_WAIT_S = 5
 
 
 async def serve(
-    settings: Settings, load: Callable[[], Settings], on_ready: Callable[[ServerNote, bool], None]
+    settings: Settings,
+    load: Callable[[], Settings],
+    on_ready: Callable[[ServerNote, bool], None],
+    for_runs: bool = False,
 ) -> None:
     """As the only process. `load` reads the configuration again, for SIGHUP.
 
@@ -44,27 +50,27 @@ async def serve(
     home = None if settings.valkey.url else folder.path
     local = LocalModel(settings.local, home) if settings.local else None
     with bind(settings.listen) as listener:
-        async with started(settings, folder, local) as runtime:
+        async with started(settings, folder, local, "run" if for_runs else "serve") as runtime:
             note = new_note(listener)
             folder.announce(note)
             asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloads.set)
             chores = [_reload_on(reloads, runtime, load), *([local.supervise()] if local else [])]
-            async with running(chores):
+            async with running(chores + ([stop_when_unneeded(folder)] if for_runs else [])):
                 has_keys = runtime.books.keys.ever_defined
                 await run(runtime, listener, note, lambda: on_ready(note, has_keys))
 
 
 @contextlib.asynccontextmanager
 async def started(
-    settings: Settings, folder: DataFolder, local: LocalView | None
+    settings: Settings, folder: DataFolder, local: LocalView | None, command: str = "serve"
 ) -> AsyncIterator[Runtime]:
     allow_many_connections()
-    await _lock(folder, is_shared=settings.valkey.url is not None)
+    await _lock(folder, command, is_shared=settings.valkey.url is not None)
     async with open_books(settings, folder) as books:
         await asyncio.gather(
             _open_store(books, settings), asyncio.to_thread(tokens.load, tokens.DEFAULT_ENCODING)
         )
-        runtime = Runtime(books, local)
+        runtime = Runtime(books, local, settings.insights)
         await runtime.apply(settings)
         yield runtime
         await runtime.close()
@@ -82,12 +88,12 @@ async def _reload_on(asked: asyncio.Event, runtime: Runtime, load: Callable[[], 
             await runtime.reload(settings)
 
 
-async def _lock(folder: DataFolder, is_shared: bool) -> None:
+async def _lock(folder: DataFolder, command: str, is_shared: bool) -> None:
     """A command such as `report` has the folder only for a moment, so wait for it."""
     deadline = time.monotonic() + _LOCK_WAIT_S
     while True:
         try:
-            return folder.lock("serve", is_shared)
+            return folder.lock(command, is_shared)
         except FolderBusy as busy:
             if busy.by_server or time.monotonic() > deadline:
                 raise
@@ -111,9 +117,15 @@ async def run(
     traffic, admin = runtime.traffic, Admin(runtime, note)
 
     def dispatch(request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
-        if is_admin(request.raw_path):
-            return admin.handle(request)
-        return handle(request, runtime.services, traffic)
+        target = request.raw_path
+        if not is_admin(target):
+            return handle(request, runtime.services, traffic)
+        if marked := marking.PATH.match(target):
+            unmarked = request.clone(
+                rel_url=URL("/" + target[marked.end() :].lstrip("/"), encoded=True)
+            )
+            return handle(unmarked, runtime.services_for_runs, traffic, marked[1])
+        return admin.handle(request)
 
     loop, stops = asyncio.get_running_loop(), asyncio.Queue[int]()
     for number in (signal.SIGTERM, signal.SIGINT):

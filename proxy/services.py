@@ -5,9 +5,12 @@ from dataclasses import dataclass
 
 from proxy.books.books import Books
 from proxy.config.settings import Settings
+from proxy.insights.loops import LoopRule
+from proxy.insights.memory import Memory
 from proxy.metering.counting import Counter
 from proxy.metering.pricing import Pricer
 from proxy.policy.applying import Policy
+from proxy.policy.matching import Rules
 from proxy.telemetry.telemetry import Telemetry
 from proxy.upstreams.health import Health
 from proxy.upstreams.routes import Routes
@@ -24,6 +27,8 @@ class Services:
     routes: Routes
     health: Health
     telemetry: Telemetry
+    memory: Memory
+    loops: Rules[LoopRule]
     policy: Policy
 
 

@@ -23,7 +23,13 @@ const KINDS = [
 ];
 const PARTS = [
   { name: "part", title: "Part" },
-  { name: "tokens", title: "Tokens, as the proxy counts", unit: "count", bar: "relative" },
+  { name: "tokens", title: "Tokens", unit: "count" },
+  { name: "usd", title: "Cost", unit: "usd", bar: "relative" },
+];
+const FINDINGS = [
+  { name: "kind", title: "Kind" },
+  { name: "cause", title: "Cause", draw: (row) => row.cause.replaceAll("_", " ") + (row.message ? ` at message ${row.message}` : "") },
+  { name: "usd", title: "Wasted", unit: "usd" },
 ];
 
 const section = (title, content) => el("section", {}, el("h3", {}, title), content);
@@ -69,9 +75,11 @@ function contents(record) {
     "First token": format("ms", record.first_token_ms),
     Tokens: format("count", record.input_tokens + record.output_tokens),
   };
-  const parts = Object.entries(record.counted_parts).map(([part, tokens]) => ({ part: part.replace("_", " "), tokens }));
+  const parts = Object.entries(record.input_tokens ? record.tokens_by_part : record.counted_parts)
+    .map(([part, tokens]) => ({ part: part.replace("_", " "), tokens, usd: record.usd_by_part[part] }));
   return [
     el("dl", { class: "headlines" }, Object.entries(headlines).map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value)))),
+    tableSection("Findings", FINDINGS, record.findings),
     section("Waterfall", waterfall(record)),
     tableSection("Attempts", ATTEMPTS, record.attempts),
     tableSection("Tokens and cost", KINDS, kinds(record)),

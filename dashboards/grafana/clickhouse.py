@@ -1,4 +1,4 @@
-"""The four views, for the official ClickHouse plugin.
+"""The views, for the official ClickHouse plugin.
 
 Grafana's formats don't escape a backslash, and callers choose the values of filters. So a
 variable's value is the hex of its text.

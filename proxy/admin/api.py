@@ -28,6 +28,8 @@ _ROUTES = [
     Route("GET", "requests/?", ("read",), records.requests),
     Route("GET", "requests/([^/]+)", ("read",), records.request),
     Route("GET", "spend/?", ("read",), records.spend),
+    Route("GET", "insights/?", ("read",), records.insights),
+    Route("GET", "usage/?", ("read",), records.usage),
     Route("GET", "panels/?", ("read",), panels.listing),
     Route("GET", "panels/([^/]+)", ("read",), panels.panel),
     Route("GET", "choices/([^/]+)", ("read",), panels.choices),

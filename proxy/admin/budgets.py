@@ -31,7 +31,7 @@ async def listing(books: Books, question: Question) -> Answer:
     params, limit, budgets = question.params, parse_limit(question.params), books.treasury.budgets
     after_name, _, after_subject = params.get("cursor", "").partition("/")
     rows: list[Answer] = []
-    for name in [params["name"]] if params.get("name") else sorted(budgets):
+    for name in [params["name"]] if params.get("name") else _configured(books):
         if name not in budgets or name < after_name:
             continue
         await _refresh(books, budgets[name], params.get("subject"), is_later_page=bool(after_name))
@@ -43,6 +43,10 @@ async def listing(books: Books, question: Question) -> Answer:
             last = rows[limit - 1]
             return {"budgets": rows[:limit], "next_cursor": f"{last['name']}/{last['subject']}"}
     return {"budgets": rows, "next_cursor": None}
+
+
+def _configured(books: Books) -> list[str]:
+    return sorted(name for name, each in books.treasury.budgets.items() if each.is_configured)
 
 
 async def _refresh(books: Books, budget: Budget, subject: str | None, is_later_page: bool) -> None:
@@ -83,7 +87,7 @@ async def remove_override(
 
 async def _override(books: Books, name: str, subject: str | None, to: Override | None) -> Answer:
     if not (budget := books.treasury.budgets.get(name)):
-        known = ", ".join(books.treasury.budgets) or "none"
+        known = ", ".join(_configured(books)) or "none"
         raise Failure("not_found", f"no budget is named {name}: the configuration has {known}")
     if subject is not None and not budget.settings.per:
         raise Failure("invalid_request", f"the budget {name} has no per, and so no subjects")

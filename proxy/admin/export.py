@@ -9,8 +9,8 @@ from proxy.admin.question import Answer
 from proxy.failures import Failure
 from proxy.text import as_csv
 
-_NESTED = ("stages", "attempts", "counted_parts")
-_TABLES = ("rows", "requests", "budgets", "alerts", "keys")
+_NESTED = ("stages", "attempts", "counted_parts", "tools", "tools_called")
+_TABLES = ("rows", "requests", "budgets", "alerts", "keys", "insights")
 
 
 def wants_csv(params: dict[str, str], method: str) -> bool:

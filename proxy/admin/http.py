@@ -60,6 +60,8 @@ class Admin:
 
     async def _api(self, request: web.BaseRequest, route: str) -> web.Response:
         scopes, params = self._scopes(request), _params(request)
+        if route.startswith("runs/") and "read" in scopes:
+            return _json({"in_flight": self._runtime.traffic.of_run(route.removeprefix("runs/"))})
         is_csv = wants_csv(params, request.method)
         question = Question(request.method, route, params, await _body(request))
         answer = await api.answer(self._runtime.books, question, scopes)

@@ -4,6 +4,8 @@ from functools import partial
 
 from analytics.listing import Listing, find_record
 from analytics.spend import Spend
+from analytics.usage import Usage
+from dashboards.asking import Survey
 from proxy.admin.question import Answer, Question
 from proxy.books.books import Books
 from proxy.failures import Failure
@@ -22,3 +24,11 @@ async def request(books: Books, question: Question, record_id: str) -> Answer:
 
 async def spend(books: Books, question: Question) -> Answer:
     return await books.read(Spend.parse(question.params).run)
+
+
+async def insights(books: Books, question: Question) -> Answer:
+    return await books.survey(Survey.parse(question.params).insights, lag_s=0)
+
+
+async def usage(books: Books, question: Question) -> Answer:
+    return await books.survey(Usage.parse(question.params).run, lag_s=0)

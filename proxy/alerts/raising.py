@@ -16,9 +16,9 @@ from proxy.ledger.outbox import Delivery, Outbox
 
 log = logging.getLogger("meterhouse")
 
-_DAY_S = 86400
-_UNPRICED_A_DAY = 100
-"""Callers choose model names, and must not be able to flood a receiver."""
+_HOUR_S, _DAY_S = 3600, 86400
+_MOST_OF_A_TYPE = 100
+"""Callers choose model names and sessions, and must not be able to flood a receiver."""
 
 
 def new_alert(kind: str, data: dict[str, Any]) -> tuple[str, bytes]:
@@ -59,13 +59,22 @@ class Alerts:
 
     def unpriced(self, upstream: str, model: str) -> None:
         """Once a day for each model."""
-        key, now = f"unpriced {upstream}/{model}", time.time()
-        if self._once.get(key, 0) <= now and len(self._once) < _UNPRICED_A_DAY:
-            self._once[key] = now + _DAY_S
-            self.outbox.save_once_key(key, now + _DAY_S)
-            self.send_once(
-                key, int(now) + _DAY_S, "model.unpriced", {"upstream": upstream, "model": model}
-            )
+        self._seldom(
+            "model.unpriced", f"{upstream}/{model}", _DAY_S, {"upstream": upstream, "model": model}
+        )
+
+    def loop(self, mark: str, data: dict[str, Any]) -> None:
+        """Once an hour for each loop."""
+        self._seldom("loop.detected", mark, _HOUR_S, data)
+
+    def _seldom(self, kind: str, of: str, quiet_s: int, data: dict[str, Any]) -> None:
+        key, now = f"{kind} {of}", time.time()
+        if self._once.get(key, 0) > now:
+            return
+        if sum(each.startswith(kind) for each in self._once) < _MOST_OF_A_TYPE:
+            self._once[key] = now + quiet_s
+            self.outbox.save_once_key(key, now + quiet_s)
+            self.send_once(key, int(now) + quiet_s, kind, data)
 
     def prune(self) -> None:
         now = time.time()

@@ -10,6 +10,7 @@ _SENTENCES = {
     "model.unpriced": "The model {model!r} on {upstream} has no price. Give it one in [prices].",
     "upstream.down": "The model {model!r} on {upstream} is failing ({error}).",
     "upstream.up": "The model {model!r} on {upstream} is answering again.",
+    "loop.detected": "{caller} has {what} {repeats} times running, on {model!r}.{refused}",
 }
 
 
@@ -19,6 +20,13 @@ def sentence(kind: str, data: dict[str, Any]) -> str:
         subject = f" of {data['subject']!r}" if data["subject"] else ""
         fields["budget"] = f"The budget {data['name']}{subject}"
         fields["spent"], fields["limit"] = _dollars(data["spent_usd"]), _dollars(data["limit_usd"])
+    elif kind == "loop.detected":
+        who = [f"{name} {data[name]!r}" for name in ("key", "user", "session") if data[name]]
+        fields["caller"] = f"A caller ({', '.join(who) or 'with no key'})"
+        fields["what"] = (
+            "sent one request" if data["cause"] == "request" else "repeated its tool calls"
+        )
+        fields["refused"] = " It is refused." if data["action"] == "refuse" else ""
     return ("Test: " if data.get("test") else "") + _SENTENCES[kind].format_map(fields)
 
 

@@ -125,10 +125,10 @@ class Books:
         await self.ship(_FLUSH_WAIT_S)
         return await self.store.read(job)
 
-    async def survey(self, job: Callable[[Client], T]) -> T:
+    async def survey(self, job: Callable[[Client], T], lag_s: float = _SURVEY_LAG_S) -> T:
         """Read for a dashboard. Its panels come together, and one flush does for them all."""
         async with self._surveying:
-            if time.monotonic() - self._surveyed > _SURVEY_LAG_S:
+            if time.monotonic() - self._surveyed > lag_s:
                 await self.ship(_FLUSH_WAIT_S)
                 await self.publisher.publish()
                 self._surveyed = time.monotonic()

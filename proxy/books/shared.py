@@ -16,7 +16,7 @@ from proxy.ledger.outbox import Delivery, Outbox
 from proxy.ledger.shared.candidates import Candidates
 from proxy.ledger.shared.connection import Connection
 from proxy.ledger.shared.copying import Copier
-from proxy.ledger.shared.facts import SECRET, Facts, oldest_stands
+from proxy.ledger.shared.facts import ORIGIN, SECRET, Facts, oldest_stands
 from proxy.ledger.shared.keys import SharedKeyTable
 from proxy.ledger.shared.link import Link
 from proxy.ledger.shared.membership import Membership
@@ -72,10 +72,10 @@ class SharedBooks(Books):
 
     async def open(self) -> None:
         await super().open()
-        entries = self.link.entries
-        for origin in entries.earlier_origins:
-            entries.add(Retire(origin))
-            entries.forget_origin(origin)
+        if earlier := self.link.entries.earlier_origins:
+            self._be_awaited()
+        for origin in earlier:
+            self._retire(origin)
         self._joined = asyncio.create_task(self.membership.run())
         tried = asyncio.create_task(self.membership.has_tried.wait())
         await asyncio.wait(
@@ -83,8 +83,19 @@ class SharedBooks(Books):
         )
         tried.cancel()
 
+    def _be_awaited(self) -> None:
+        """From now on, a rebuild waits for this origin's holds and entries."""
+        self.link.entries.add(Hello())
+        self._facts.state(Fact(ORIGIN + self.link.entries.origin, "live", 0))
+
+    def _retire(self, origin: str) -> None:
+        self.link.entries.add(Retire(origin))
+        self.link.entries.forget_origin(origin)
+        if self._facts.get(ORIGIN + origin):
+            self._facts.state(Fact(ORIGIN + origin, "", 1))
+
     def chores(self) -> list[Coroutine[Any, Any, None]]:
-        self.link.entries.add(Hello())  # so that a rebuild waits for this origin's holds
+        self._be_awaited()
         return [*super().chores(), self.copier.run(), self.alerts.run(), self._watch_membership()]
 
     async def _watch_membership(self) -> None:
@@ -118,10 +129,11 @@ class SharedBooks(Books):
         entries = self.link.entries
         with contextlib.suppress(LedgerError):
             await self.alerts.decide()
-            if entries.written:
-                entries.add(Retire(entries.origin))
-                entries.forget_origin(entries.origin)
+            await self.committed()
+            if entries.written and self.link.state == "ok":  # or else its entries still wait
+                self._retire(entries.origin)
             await self.saved()
+            await self._facts.sync()
         if self._joined:
             self._joined.cancel()
             await asyncio.wait([self._joined])

@@ -6,7 +6,22 @@ import sys
 
 import typer
 
-from proxy.cli import alerts, budgets, check, demo, grafana, keys, report, serve, show, store, tail
+from proxy.cli import (
+    alerts,
+    budgets,
+    check,
+    demo,
+    grafana,
+    insights,
+    keys,
+    report,
+    run,
+    serve,
+    show,
+    store,
+    tail,
+    what_if,
+)
 from proxy.logs import set_up_logging
 from proxy.problem import Problem
 from proxy.text import printable
@@ -18,8 +33,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (serve.serve, report.report, tail.tail, show.show, check.check, demo.demo):
+for command in (
+    serve.serve,
+    report.report,
+    tail.tail,
+    show.show,
+    insights.insights,
+    what_if.what_if,
+    check.check,
+    demo.demo,
+):
     app.command()(command)
+app.command(context_settings={"allow_interspersed_args": False})(run.run)
 for group in (keys, budgets, alerts, grafana, store):
     app.add_typer(group.app, name=group.__name__.rpartition(".")[2])
 

@@ -22,6 +22,9 @@ DataDir = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Default: meterhouse in your data folder.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Since = Annotated[str, typer.Option(metavar="WHEN", help="Such as 7d or 2026-12-01.")]
+Until = Annotated[str, typer.Option(metavar="WHEN", help="Exclusive.")]
+Zone = Annotated[str, typer.Option(metavar="ZONE", help="For dates and days.")]
 Where = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME=VALUE", help="Only these requests, such as user=ada. Repeatable."),
@@ -32,14 +35,18 @@ def settings_from(config: Path | None, data_dir: Path | None) -> Settings:
     return load(find_file(config), data_dir=data_dir)
 
 
-def pairs_from(option: str, values: list[str] | None) -> dict[str, str]:
+def pairs_from(option: str, values: list[str] | None, form: str = "NAME=VALUE") -> dict[str, str]:
     pairs = [value.partition("=") for value in values or ()]
     if not all(equals for _, equals, _ in pairs):
-        raise Problem(f"{option} takes NAME=VALUE")
+        raise Problem(f"{option} takes {form}")
     named = {name.strip(): value for name, _, value in pairs}
     if len(named) < len(pairs):
         raise Problem(f"{option} takes each name once")
     return named
+
+
+def selected(since: str, until: str, timezone: str, where: list[str] | None) -> dict[str, str]:
+    return pairs_from("--where", where) | {"since": since, "until": until, "timezone": timezone}
 
 
 def checked(what: str, kind: Any, value: str) -> Any:

@@ -10,7 +10,7 @@ import typer
 
 from analytics.errors import QueryError
 from proxy.cli.asking import NoData, ask
-from proxy.cli.options import Config, DataDir, Where, pairs_from, settings_from
+from proxy.cli.options import Config, DataDir, Since, Until, Where, Zone, selected, settings_from
 from proxy.cli.terminal import dollars, print_table
 from proxy.problem import Problem
 from proxy.text import as_csv, printable
@@ -35,9 +35,9 @@ def report(
     by: Annotated[
         str, typer.Option(metavar="NAMES", help="Such as model,key or day or tags.feature.")
     ] = "model",
-    since: Annotated[str, typer.Option(metavar="WHEN", help="Such as 7d or 2026-12-01.")] = "",
-    until: Annotated[str, typer.Option(metavar="WHEN", help="Exclusive.")] = "",
-    timezone: Annotated[str, typer.Option(metavar="ZONE", help="For dates and days.")] = "UTC",
+    since: Since = "",
+    until: Until = "",
+    timezone: Zone = "UTC",
     where: Where = None,
     format: Annotated[Format, typer.Option(case_sensitive=False)] = Format.TABLE,
     config: Config = None,
@@ -47,12 +47,7 @@ def report(
     from analytics.spend import MEASURES, Spend
 
     settings = settings_from(config, data_dir)
-    params = pairs_from("--where", where) | {
-        "by": by,
-        "since": since,
-        "until": until,
-        "timezone": timezone,
-    }
+    params = selected(since, until, timezone, where) | {"by": by}
     try:
         groups = Spend.parse(params).by
         rows = ask(settings, "spend", params)["rows"]

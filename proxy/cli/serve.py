@@ -29,6 +29,7 @@ def serve(
     local_model: Annotated[
         str | None, typer.Option(metavar="NAME", help="A hub's name or a folder. Implies --local.")
     ] = None,
+    for_runs: Annotated[bool, typer.Option("--for-runs", hidden=True)] = False,
 ) -> None:
     """Run the proxy."""
     file = find_file(config)
@@ -49,7 +50,8 @@ def serve(
         print(_banner(settings, file, note, has_keys), flush=True)
 
     check_startable(settings)
-    uvloop.run((supervise if settings.workers > 1 else serve_alone)(settings, read, announce))
+    alone = partial(serve_alone, for_runs=for_runs)
+    uvloop.run((supervise if settings.workers > 1 else alone)(settings, read, announce))
 
 
 def _budget(budget: BudgetSettings) -> str:

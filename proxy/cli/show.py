@@ -64,6 +64,10 @@ def _facts(record: Record) -> dict[str, str]:
         "Counted": parts and f"{record['counted_input_tokens']:,} tokens ({parts})",
         "Cost": f"{dollars(record['cost_usd'])} (usage: {record['usage_source']}, "
         f"price: {record['cost_source']}, billing: {record['billing']})",
+        "By part": ", ".join(
+            f"{part} {dollars(usd)}" for part, usd in record["usd_by_part"].items()
+        ),
+        "Wasted": ", ".join(map(_finding, record["findings"])),
         "Charged": ", ".join(
             f"{dollars(charge['usd'])} to {charge['budget']} {charge['subject']}".rstrip()
             for charge in record["charges"]
@@ -72,6 +76,11 @@ def _facts(record: Record) -> dict[str, str]:
         "Took": f"{record['duration_ms']:,.1f} ms"
         + ("" if first_token is None else f", first token at {first_token:,.1f} ms"),
     }
+
+
+def _finding(finding: Record) -> str:
+    place = f" at message {finding['message']}" if finding["message"] else ""
+    return f"{dollars(finding['usd'])} on {finding['kind']} {finding['cause']}{place}".rstrip()
 
 
 def _waterfall(record: Record) -> list[list[str]]:

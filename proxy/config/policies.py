@@ -22,7 +22,8 @@ EVENT_TYPES: tuple[str, ...] = (
     "budget.forecast",
     "model.unpriced",
 )
-EVENT_TYPES += ("upstream.down", "upstream.up")
+EVENT_TYPES += ("upstream.down", "upstream.up", "loop.detected")
+DEFAULT_REPEATS = 10
 
 
 def _dimension(name: str) -> str:
@@ -129,6 +130,13 @@ class LimitSettings(Rule):
         if not (self.rpm or self.tpm or self.concurrent):
             raise ValueError("needs rpm, tpm or concurrent")
         return self
+
+
+class LoopSettings(Table):
+    name: Name | None = None
+    match: Match = {}
+    repeats: Annotated[Count, Field(ge=2)] = DEFAULT_REPEATS
+    action: Annotated[Literal["alert", "refuse"], BeforeValidator(lowered)] = "alert"
 
 
 def _event_glob(glob: str) -> str:

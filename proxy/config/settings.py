@@ -13,6 +13,7 @@ from proxy.config.policies import (
     BudgetSettings,
     KeySettings,
     LimitSettings,
+    LoopSettings,
     Name,
     TokenSettings,
     WebhookSettings,
@@ -47,7 +48,16 @@ BUILT_IN_UPSTREAMS = {
     "anthropic": {"api": "anthropic", "base_url": "https://api.anthropic.com"},
     "gemini": {"api": "gemini", "base_url": "https://generativelanguage.googleapis.com"},
 }
-NEEDS_RESTART = ("listen", "data_dir", "workers", "clickhouse", "valkey", "price_list", "local")
+NEEDS_RESTART = (
+    "listen",
+    "data_dir",
+    "workers",
+    "clickhouse",
+    "valkey",
+    "price_list",
+    "local",
+    "insights",
+)
 RESERVED_NAMES = ("v1", "v1beta", "upload", "meterhouse", "metrics", "local")
 
 
@@ -142,6 +152,8 @@ class Settings(Table):
     keys: dict[Name, KeySettings] = {}
     budgets: list[BudgetSettings] = []
     limits: list[LimitSettings] = []
+    insights: bool = True
+    loops: list[LoopSettings] = []
     webhooks: list[WebhookSettings] = []
     retry: RetrySettings = RetrySettings()
     breaker: BreakerSettings = BreakerSettings()
@@ -157,6 +169,13 @@ class Settings(Table):
                 "A change to %s needs a restart.", " or ".join(changed)
             )
         return new.model_copy(update=kept)
+
+    @field_validator("loops")
+    @classmethod
+    def _can_be_seen(cls, loops: list[LoopSettings], info: ValidationInfo) -> list[LoopSettings]:
+        if loops and info.data.get("insights") is False:
+            raise ValueError("can't work with insights = false")
+        return loops
 
     @field_validator("valkey")
     @classmethod

@@ -8,10 +8,12 @@ from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from analytics.money import NANOS_PER_USD, format_usd
-from analytics.record import Attempt, Charge, Record, Stage
+from analytics.record import Attempt, Charge, Finding, Record, Stage
 from proxy.config.settings import Settings
 from proxy.demo.company import TAGS, WORKLOADS, Workload
 from proxy.dialects.facts import Usage, item
+from proxy.insights.anatomy import anatomy
+from proxy.insights.cache_misses import had_it_hit
 from proxy.metering.entries import add_attempt, set_price, set_total
 from proxy.metering.price_list import PriceList
 from proxy.metering.pricing import FREE, Price, Pricer
@@ -20,6 +22,14 @@ from proxy.policy.windows import window_at
 _OWN_MS = {"authenticate": 0.04, "parse": 0.09, "tokenize": 0.35, "route": 0.02, "admit": 0.03}
 _BAD_DAYS = (4, 17, 43)
 """Days before now on which one upstream has a bad afternoon."""
+_MISSES = {
+    False: ("expired", "history_rewritten", "unknown"),
+    True: ("system_changed", "system_changed", "expired", "tools_reordered"),
+}
+"""By whether the upstream is Anthropic."""
+_WASTE = {"coding-agent": ("loop", "tool_call"), "extractor": ("duplicate", "")}
+_ODDS_OF_WASTE = {"coding-agent": 0.02, "extractor": 0.09}
+_TOOLS = [f"{number:012x}" for number in range(12)]
 _FAULTS = ((429, "status_429"), (503, "status_503"), (0, "upstream_timeout"))
 
 
@@ -55,9 +65,11 @@ class History:
         session = f"session-{chance.getrandbits(32):08x}" if work.turns[1] > 1 else ""
         number = 1 + int(work.users * chance.random() ** 2) + (100 if work.users > 20 else 0)
         size, cached = self._about(work.first_input), 0
+        first = int(size)
         for _ in range(chance.randint(*work.turns)):
             output, is_anthropic = int(self._about(work.output)) + 1, work.upstream == "anthropic"
             read = cached if chance.random() > 0.08 else 0
+            parts = self._parts(work, int(size), first)
             counts = item(
                 input_tokens=int(size),
                 cache_read_tokens=read,
@@ -80,10 +92,46 @@ class History:
                 stream=work.stream,
                 requested_model=work.model,
                 counted_input_tokens=int(size),
+                counted_parts=parts,
             )
+            if cached and not read:
+                cause = chance.choice(_MISSES[is_anthropic])
+                record.findings.append(
+                    Finding("cache_miss", cause, None, cached, 3 * ("hist" in cause))
+                )
             yield work, record, Usage([counts])
             cached, size = int(size), size + self._about(work.growth)
             time += timedelta(seconds=self._about(40) + output / work.tokens_a_second)
+
+    def _parts(self, work: Workload, size: int, first: int) -> dict[str, int]:
+        tools, system, later = first // 3 * (work.upstream == "anthropic"), first // 3, size - first
+        parts = {
+            "tools": tools,
+            "system": system,
+            "history": later // 3,
+            "tool_results": later // 2,
+        }
+        parts["last_turn"] = size - sum(parts.values())
+        return {part: tokens for part, tokens in parts.items() if tokens}
+
+    def _review(self, record: Record, usage: Usage, price: Price) -> None:
+        """As the pipeline would, but that causes are drawn by chance."""
+        attempt, counted = record.attempts[-1], record.counted_parts
+        costs = anatomy(counted, attempt.input_tokens, attempt.cache_read_tokens, price.kinds)
+        record.tokens_by_part = counted
+        record.usd_by_part = {part: format_usd(nanos) for part, nanos in costs.items()}
+        if attempt.error or not price.nanos:
+            record.findings = []
+        elif record.findings:
+            (miss,), account = record.findings, self._accounts[attempt.upstream]
+            hit = had_it_hit(usage, miss.tokens)
+            better = self._pricer.price(account, attempt.model, attempt.model, hit, self._now)
+            miss.usd = format_usd(price.nanos - (better.nanos or 0))
+        elif self._chance.random() < _ODDS_OF_WASTE.get(record.key, 0):
+            record.findings.append(Finding(*_WASTE[record.key], attempt.cost_usd))
+        elif "tools" in counted:
+            record.tools = dict.fromkeys(_TOOLS, counted["tools"] // len(_TOOLS))
+            record.tools_called, record.tools_usd = _TOOLS[:8], format_usd(costs["tools"])
 
     def _answer(self, work: Workload, record: Record, usage: Usage) -> Record:
         for name, typical_ms in _OWN_MS.items():
@@ -97,10 +145,11 @@ class History:
             room = budget.usd * NANOS_PER_USD - self._spent[name, window.start]
             if budget.enforce == "hard" and room < NANOS_PER_USD // 20:
                 record.status, record.outcome = 429, "refused"
-                record.error, record.refused_by = "budget_exceeded", name
+                record.error, record.refused_by, record.findings = "budget_exceeded", name, []
                 return record
         prices = self._attempts(work, record, usage)
         set_total(record, prices)
+        self._review(record, usage, prices[-1])
         self._pass(record, "settle", self._about(0.25))
         if nanos := sum(price.nanos or 0 for price in prices):
             for name, (_, window) in windows.items():

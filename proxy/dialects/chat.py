@@ -35,7 +35,10 @@ class ChatReading(Reading):
 
     def is_mere_output(self, data: bytes) -> bool:
         find = data.find
-        return find(b'"finish_reason":null') > 0 > find(b'_tokens"') and find(b'"error"') < 0
+        return (
+            find(b'"finish_reason":null') > 0 > find(b'_tokens"')
+            and max(find(b'"error"'), find(b'"name"')) < 0
+        )
 
     def fold(self, document: Fields) -> Event:
         get = document.get
@@ -66,11 +69,12 @@ class ChatReading(Reading):
                 for call in mappings(message["tool_calls"]):
                     function = mapping(call.get("function"))
                     self._saw(function.get("name"))
+                    self._called((function or mapping(call.get("custom"))).get("name"))
                     self._saw(function.get("arguments"))
         else:
             self._saw(choice.get("text"))
         if reason := choice.get("finish_reason"):
-            self.finished = True
+            self.finished, self.is_truncated = True, self.is_truncated or reason == "length"
             if reason == "error":
                 self._failed(choice.get("error"))
 

@@ -34,7 +34,7 @@ _SHARED_SYSTEM_TURN = 5
 def _message(value: Any, call_tokens: int, parallel_tokens: int) -> Spelled:
     message = mapping(value)
     kind = _KINDS.get(text(message.get("role")), "history")
-    _, texts, extra, has_media = spell(kind, message.get("content"), TURN_TOKENS)
+    _, texts, extra, has_media, media = spell(kind, message.get("content"), TURN_TOKENS)
     if "name" in message:
         texts.append(text(message["name"]))
     if calls := mappings(message.get("tool_calls")):
@@ -44,7 +44,7 @@ def _message(value: Any, call_tokens: int, parallel_tokens: int) -> Spelled:
             texts += [text(function.get("name"))] * 2
             texts.append(text(function.get("arguments") or function.get("input")))
         extra += call_tokens * len(calls) + (parallel_tokens if len(calls) > 1 else 0)
-    return Spelled(kind, texts, extra, has_media or bool(message.get("audio")))
+    return Spelled(kind, texts, extra, has_media or bool(message.get("audio")), media)
 
 
 def _tools(value: Any, tokens: int) -> Spelled:

@@ -68,11 +68,13 @@ class GeminiReading(Reading):
             for part in mappings(mapping(candidate.get("content")).get("parts")):
                 call = part.get("functionCall")
                 self._saw(compact(call) if call else part.get("text"))
+                if call:
+                    self._called(mapping(call).get("name"))
             queries = mapping(candidate.get("groundingMetadata")).get("webSearchQueries")
             if type(queries) is list:
                 self._queries.update(filter(text, queries))
-            if candidate.get("finishReason"):
-                self.finished = True
+            if reason := candidate.get("finishReason"):
+                self.finished, self.is_truncated = True, self.is_truncated or reason == "MAX_TOKENS"
         return Event.ORDINARY
 
     def usage(self) -> Usage | None:

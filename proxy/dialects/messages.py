@@ -94,13 +94,15 @@ class MessagesReading(Reading):
 
     def _block(self, block: dict[str, Any]) -> None:
         self._saw(block.get("text") or block.get("thinking") or block.get("name"))
-        if block.get("type") == "fallback":
+        if block.get("type") == "tool_use":
+            self._called(block.get("name"))
+        elif block.get("type") == "fallback":
             self._declined.append(mapping(block.get("trigger")).get("category"))
             self.model = name(mapping(block.get("to")).get("model")) or self.model
 
     def _stop(self, message: Fields) -> None:
         if reason := message.get("stop_reason"):
-            self.finished = True
+            self.finished, self.is_truncated = True, reason == "max_tokens"
             if reason == "refusal":
                 self._refused = True
                 self._declined.append(mapping(message.get("stop_details")).get("category"))

@@ -1,6 +1,6 @@
 """A prompt as parts that can each be hashed undecoded, and spelled out only when they are new."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -22,7 +22,7 @@ _CALLERS_TOOLS = (None, "function", "custom", "namespace", "local_shell", "apply
 _GEMINI_FUNCTIONS = {"functionDeclarations", "function_declarations"}
 _DATA_FIELDS = {"args", "input", "response"}
 _UNREAD_FIELDS = {"type", "role", "id", "call_id", "tool_use_id", "tool_call_id", "status"}
-_UNREAD_FIELDS |= {"cache_control", "model", "encrypted_index"}
+_UNREAD_FIELDS |= {"cache_control", "prompt_cache_breakpoint", "model", "encrypted_index"}
 _OPAQUE_FIELDS = {"encrypted_content", "signature", "data", "thoughtSignature", "thought_signature"}
 """Earlier reasoning, encrypted and in base64. The model reads it, so it is billed."""
 _OPAQUE_CHARACTERS_PER_TOKEN = 6
@@ -37,6 +37,7 @@ class Spelled(NamedTuple):
     """Tokens that aren't in the texts: a turn's markers, and media."""
     open_ended: bool = False
     """Whether it brings in what can't be counted here: media, stored items, a provider's tools."""
+    media: Sequence[Any] = ()
 
 
 Speller = Callable[[Any], Spelled]
@@ -57,7 +58,7 @@ def compact(value: Any) -> str:
 
 def spell(kind: Kind, value: Any, extra: int = 0) -> Spelled:
     """Gather the text that a model reads from content of any dialect."""
-    texts, stack, has_media = [], [value], False
+    texts, stack, media = [], [value], []
     while stack:
         value = stack.pop()
         if type(value) is str:
@@ -68,7 +69,10 @@ def spell(kind: Kind, value: Any, extra: int = 0) -> Spelled:
             stack += value
         elif type(value) is dict:
             if _is_media(value):
-                extra, has_media = extra + MEDIA_TOKENS, True
+                extra += MEDIA_TOKENS
+                media.append(
+                    [inner for field, inner in value.items() if field not in _UNREAD_FIELDS]
+                )
                 continue
             for field, inner in value.items():
                 if field in _DATA_FIELDS and type(inner) is dict:
@@ -77,7 +81,7 @@ def spell(kind: Kind, value: Any, extra: int = 0) -> Spelled:
                     extra += len(inner) // _OPAQUE_CHARACTERS_PER_TOKEN
                 elif field not in _UNREAD_FIELDS:
                     stack.append(inner)
-    return Spelled(kind, texts, extra, has_media)
+    return Spelled(kind, texts, extra, bool(media), media)
 
 
 def _is_media(block: dict[str, Any]) -> bool:

@@ -1,15 +1,16 @@
 """Following an answer, whole or event by event. Each dialect fills in `fold` and `usage`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import Any
 
 from proxy.dialects.body import Body
 from proxy.dialects.facts import Usage
-from proxy.dialects.loose import Fields, code, load, mapping
+from proxy.dialects.loose import Fields, code, load, mapping, name
 
 CHARACTERS_PER_TOKEN = 4
 _SAMPLE_EVERY = 16
+_MAX_TOOLS = 64
 _STANDARD_TIERS = {"", "auto", "default", "standard", "on_demand", "unspecified"}
 
 
@@ -25,6 +26,13 @@ ORDINARY = Event.ORDINARY
 
 
 class Reading:
+    is_truncated = False
+    """Whether the answer was cut off by its cap."""
+    tools: tuple[str, ...] = ()
+    """The names of the tools that it calls."""
+    output: Sequence[dict[str, Any]] = ()
+    """Its items, where a later request can continue it without sending them."""
+
     def __init__(self) -> None:
         self.id = ""
         self.model = ""
@@ -94,6 +102,10 @@ class Reading:
             self._characters += len(output)
             if self.listener:
                 self.listener(output)
+
+    def _called(self, tool: Any) -> None:
+        if name(tool) and tool not in self.tools and len(self.tools) < _MAX_TOOLS:
+            self.tools += (name(tool),)
 
     def _failed(self, error: Any) -> None:
         fields = mapping(error)

@@ -89,6 +89,8 @@ class ResponsesReading(Reading):
             self._failed(error)
         usage, output = get("usage"), mappings(get("output"))
         self._note_issued(output)
+        self.output = output
+        self.is_truncated = mapping(get("incomplete_details")).get("reason") == "max_output_tokens"
         if has_counts(usage) and get("status") not in ("queued", "in_progress"):
             items = [usage_item(usage)]
             items += self._tool_fees(items[0], output, response)
@@ -99,6 +101,8 @@ class ResponsesReading(Reading):
 
     def _note_issued(self, items: list[dict[str, Any]]) -> None:
         for each in items:
+            if "call_id" in each:
+                self._called(each.get("name") or each.get("type"))
             if encrypted := text(each.get("encrypted_content")):
                 self.issued.add(encrypted[:PREFIX_LENGTH])
 

@@ -41,17 +41,21 @@ class DataFolder:
         self._lock: int | None = None
         self._announced: ServerNote | None = None
 
+    def make(self) -> None:
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (self.path / "lock").touch(mode=0o600)
+        except OSError as error:
+            cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+            raise Problem(f"the data folder {self.path} can't be used: {cause}") from None
+
     def lock(self, command: str, is_shared: bool = False) -> None:
         """Make the folder if need be, and take it. The system releases it if the process dies.
 
         Processes on the shared ledger can share a folder, each with a journal of its own.
         """
-        try:
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            lock = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
-        except OSError as error:
-            cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
-            raise Problem(f"the data folder {self.path} can't be used: {cause}") from None
+        self.make()
+        lock = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.flock(lock, (fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -107,15 +111,17 @@ def _write_private(file: Path, data: bytes, replaces: bool = True) -> None:
     if replaces:
         draft.replace(file)
         return
-    with _locked(file.parent):  # against another process that has just made its own
+    with locked(
+        file.with_name("secrets.lock")
+    ):  # against another process that has just made its own
         draft.unlink() if file.exists() else draft.replace(file)
 
 
 @contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
+def locked(file: Path, how: int = fcntl.LOCK_EX) -> Iterator[None]:
+    descriptor = os.open(file, os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        fcntl.flock(descriptor, how)
         yield
     finally:
         os.close(descriptor)

@@ -43,7 +43,9 @@ class KeyTable:
 
     async def change(self, decide: Callable[[], Decision]) -> None:
         """`decide` sees every earlier change, and may raise."""
-        digest, row = decide()
+        self._keep(*decide())
+
+    def _keep(self, digest: bytes, row: KeyRow) -> None:
         self.on_change(digest, row)
         self._database.write("REPLACE INTO keys VALUES (?, ?)", digest, msgspec.json.encode(row))
 

@@ -3,12 +3,11 @@
 import contextlib
 import fcntl
 import itertools
-import os
 import sqlite3
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
-from proxy.ledger.folder import DataFolder
+from proxy.ledger.folder import DataFolder, locked
 
 _WORK = (
     "SELECT EXISTS (SELECT 1 FROM openings) OR EXISTS (SELECT 1 FROM journal) "
@@ -21,17 +20,14 @@ _WORK = (
 
 @contextlib.contextmanager
 def _locked(file: Path) -> Iterator[bool]:
-    lock = os.open(file.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
-    try:
+    with contextlib.ExitStack() as stack:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            stack.enter_context(locked(file.with_suffix(".lock"), fcntl.LOCK_EX | fcntl.LOCK_NB))
         except BlockingIOError:
             is_ours = False
         else:
             is_ours = True
         yield is_ours
-    finally:
-        os.close(lock)
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Raw
 from xxhash import xxh3_64_intdigest
@@ -11,9 +11,10 @@ from xxhash import xxh3_64_intdigest
 from proxy.dialects.body import Body
 from proxy.dialects.dialect import Dialect
 from proxy.dialects.loose import load
-from proxy.dialects.parts import Kind, Prompt, Speller
+from proxy.dialects.parts import Prompt, Speller
 from proxy.dialects.reading import CHARACTERS_PER_TOKEN
 from proxy.metering import tokens
+from proxy.metering.fingerprints import Fingerprinter, Part
 
 INLINE_BYTES = 8192
 """More new text than this is counted off the event loop."""
@@ -30,16 +31,16 @@ class Counted(NamedTuple):
     parts: dict[str, int]
     open_ended: bool = False
     has_media: bool = False
-
-
-_Part = tuple[Kind, int, bool]
+    pieces: list[Part] = []  # noqa: RUF012
 
 
 class Counter:
-    def __init__(self) -> None:
+    def __init__(self, key: bytes, takes_prints: bool = True) -> None:
+        self._takes_prints = takes_prints
+        self.fingerprinter = Fingerprinter(key)
         self._seed = secrets.randbits(63)
-        self._recent: dict[int, _Part] = {}
-        self._older: dict[int, _Part] = {}
+        self._recent: dict[int, Part] = {}
+        self._older: dict[int, Part] = {}
         self._threads = ThreadPoolExecutor(2, thread_name_prefix="tokenize")
 
     def count(self, dialect: Dialect, body: Body, model: str) -> Counted | asyncio.Future[Counted]:
@@ -49,8 +50,9 @@ class Counter:
             prompt = dialect.prompt(body, model)
             if len(prompt.parts) <= _INLINE_PARTS:
                 keys = self._keys(prompt, encoding)
-                if len(body.data) <= INLINE_BYTES or self._new_bytes(prompt, keys) <= INLINE_BYTES:
-                    return self._sum(prompt, keys, encoding)
+                known, new = self._look_up(keys)
+                if sum([len(prompt.parts[place][1]) for place in new]) <= INLINE_BYTES:
+                    return self._sum(prompt, keys, known, new, encoding)
         loop = asyncio.get_running_loop()
         return loop.run_in_executor(self._threads, self.count_now, dialect, body, model)
 
@@ -59,58 +61,69 @@ class Counter:
         parts, extra = dialect.prompt(body, model)
         extra += sum(len(raw) for _, raw in parts[:-_EXACT_PARTS]) // CHARACTERS_PER_TOKEN
         prompt = Prompt(parts[-_EXACT_PARTS:], extra)
-        return self._sum(prompt, self._keys(prompt, encoding), encoding)
+        keys = self._keys(prompt, encoding)
+        return self._sum(prompt, keys, *self._look_up(keys), encoding)
 
     def _keys(self, prompt: Prompt, encoding: str) -> list[int]:
         seed = self._seed ^ abs(hash(encoding))
         return [xxh3_64_intdigest(raw, seed ^ id(speller)) for speller, raw in prompt.parts]
 
-    def _new_bytes(self, prompt: Prompt, keys: list[int]) -> int:
-        return sum(
-            len(raw)
-            for (_, raw), key in zip(prompt.parts, keys, strict=True)
-            if key not in self._recent and key not in self._older
-        )
+    def _look_up(self, keys: list[int]) -> tuple[list[Any], list[int]]:
+        """What is cached of each part, and the places of those that have None."""
+        known = [*map(self._recent.get, keys)]
+        new = [place for place, part in enumerate(known) if part is None]
+        for place in new if self._older else ():
+            if older := self._older.get(keys[place]):
+                known[place] = older
+                self._remember(keys[place], older)
+        return known, [place for place in new if known[place] is None]
 
-    def _sum(self, prompt: Prompt, keys: list[int], encoding: str) -> Counted:
-        parts: dict[str, int] = {}
+    def _sum(
+        self, prompt: Prompt, keys: list[int], pieces: list[Part], new: list[int], encoding: str
+    ) -> Counted:
         room = EXACT_CHARACTERS
-        kind, count, open_ended, has_media = "", 0, False, False
-        for (speller, raw), key in zip(prompt.parts, keys, strict=True):
-            known = self._recent.get(key)
-            if known is None:
-                known = self._older.get(key)
-                if known is None:
-                    known, room = _count_part(speller, raw, encoding, room)
+        for place in new:
+            if not (part := self._recent.get(keys[place])):  # as a part that comes twice is
+                part, room = self._count_part(*prompt.parts[place], encoding, room)
                 if room > 0:
-                    self._remember(key, known)
-            kind, count, is_open = known
-            if is_open:
-                open_ended, has_media = True, has_media or kind != "tools"
-            parts[kind] = parts.get(kind, 0) + count
-        if kind == "history":
-            parts["history"] -= count
-            parts["last_turn"] = count
+                    self._remember(keys[place], part)
+            pieces[place] = part
+        parts: dict[str, int] = {
+            "tools": 0,
+            "system": 0,
+            "history": 0,
+            "tool_results": 0,
+            "last_turn": 0,
+        }
+        open_ended = has_media = False
+        for part in pieces:
+            parts[part.kind] += part.tokens
+            if part.is_open:
+                open_ended, has_media = True, has_media or part.kind != "tools"
+        if pieces and pieces[-1].kind == "history":
+            parts["history"] -= pieces[-1].tokens
+            parts["last_turn"] += pieces[-1].tokens
         total = max(sum(parts.values()) + prompt.extra, 0)
-        return Counted(
-            total, {kind: count for kind, count in parts.items() if count}, open_ended, has_media
-        )
+        parts = {kind: count for kind, count in parts.items() if count}
+        return Counted(total, parts, open_ended, has_media, pieces)
 
-    def _remember(self, key: int, known: _Part) -> None:
+    def _remember(self, key: int, known: Part) -> None:
         if len(self._recent) >= _GENERATION:
             self._older, self._recent = self._recent, {}
         self._recent[key] = known
 
-
-def _count_part(speller: Speller, raw: Raw, encoding: str, room: int) -> tuple[_Part, int]:
-    """Return what is cached of a part, and how many more characters may be encoded."""
-    try:
-        kind, texts, count, open_ended = speller(load(raw))
-    except RecursionError:
-        return ("history", len(raw) // CHARACTERS_PER_TOKEN, True), room
-    for text in texts:
-        exact = text[:room]
-        count += tokens.count_tokens(encoding, exact) if exact else 0
-        count += (len(text) - len(exact)) // CHARACTERS_PER_TOKEN
-        room = max(room - len(text) - CHARACTERS_PER_TOKEN, 0)
-    return (kind, count, open_ended), room
+    def _count_part(self, speller: Speller, raw: Raw, encoding: str, room: int) -> tuple[Part, int]:
+        """Return what is cached of a part, and how many more characters may be encoded."""
+        try:
+            spelled = speller(value := load(raw))
+            count = spelled.extra
+            for text in spelled.texts:
+                exact = text[:room]
+                count += tokens.count_tokens(encoding, exact) if exact else 0
+                count += (len(text) - len(exact)) // CHARACTERS_PER_TOKEN
+                room = max(room - len(text) - CHARACTERS_PER_TOKEN, 0)
+            if not self._takes_prints:
+                return Part(spelled.kind, count, spelled.open_ended), room
+            return self.fingerprinter.part(value, spelled, count), room
+        except RecursionError:
+            return Part("history", len(raw) // CHARACTERS_PER_TOKEN, True), room

@@ -9,7 +9,7 @@ from importlib.metadata import version
 
 from genai_prices import UpdatePrices
 from genai_prices.data_snapshot import DataSnapshot, find_provider_by_id, get_snapshot
-from genai_prices.types import ModelInfo, Provider
+from genai_prices.types import ModelInfo, Provider, TieredPrices
 
 from proxy.config.settings import PriceListSettings
 from proxy.metering.rates import Rate, RateCard, scaled
@@ -36,6 +36,15 @@ class PriceList:
     @property
     def provider_ids(self) -> list[str]:
         return [provider.id for provider in self._snapshot.providers]
+
+    def tier_starts(self) -> list[int]:
+        """The sizes of prompt past which some model's rates change."""
+        now = datetime.now(UTC)
+        models = (model for provider in self._snapshot.providers for model in provider.models)
+        rates = (rate for model in models for rate in vars(model.get_prices(now)).values())
+        return sorted(
+            {t.start for rate in rates if isinstance(rate, TieredPrices) for t in rate.tiers}
+        )
 
     def provider_named(self, name: str) -> str | None:
         provider = find_provider_by_id(self._snapshot.providers, name)

@@ -42,6 +42,10 @@ _KINDS = {
 """What a cost is split into, narrowest first. Fees for tools and requests are `other`."""
 
 
+_SIZES = ("context_tokens", "requests")
+"""Counts that say how to price the others."""
+
+
 def _kind(unit: str) -> str:
     return next((kind for of, kind in _KINDS.items() if of == unit or of in _WHOLES[unit]), "other")
 
@@ -85,7 +89,6 @@ class RateCard:
             for unit, wholes in _WHOLES.items()
             if unit in units or (unit not in apart and not wholes.isdisjoint(units))
         }
-        self._covered.add("context_tokens")
         if "input_audio_seconds" in units:
             self._covered.add("audio_seconds")
         if units.keys() <= {"requests"}:  # a flat price, or none at all, covers any use
@@ -100,7 +103,7 @@ class RateCard:
         if counts and self._covered.isdisjoint(counts):
             return None
         size = counts.get("context_tokens") or counts.get("input_tokens", 0)
-        left = {**counts, "requests": 1}
+        left = {"requests": 1, **counts}
         costs: dict[str, Decimal] = {}
         for unit, rate, per, wholes, kind in self._lines:
             count = left.get(unit, 0)
@@ -125,7 +128,10 @@ class RateCard:
         return self.cost({unit: n for unit, n in counts.items() if not unit.startswith("cache_")})
 
     def gaps(self, counts: Mapping[str, int]) -> list[str]:
-        return [*self._gaps, *(unit for unit in counts if unit not in self._covered)]
+        return [
+            *self._gaps,
+            *(unit for unit in counts if unit not in self._covered and unit not in _SIZES),
+        ]
 
 
 def _at(rate: TieredPrices, size: int) -> Decimal:

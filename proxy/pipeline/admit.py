@@ -2,6 +2,7 @@
 
 from proxy.failures import Failure, caller_gone
 from proxy.pipeline.context import Context
+from proxy.pipeline.looping import check_for_loop
 from proxy.pipeline.screening import screen_prompt
 from proxy.pipeline.scrutiny import names_a_model, reach_of
 from proxy.pipeline.tokenize import await_count
@@ -21,6 +22,7 @@ async def admit(ctx: Context, traffic: Traffic) -> None:
         raise caller_gone()
     if ctx.services.policy.safety.all and len(ctx.targets) == 1:
         await screen_prompt(ctx, ctx.targets[0])
+    await check_for_loop(ctx)
     if ctx.services.policy.limits.all:
         await _take_limits(ctx)
 

@@ -12,13 +12,13 @@ from proxy.pipeline.stored import claim, thing_of
 async def close_call(ctx: Context, call: Call) -> None:
     books, reading = ctx.services.books, call.reading
     call.ended, is_unpaid = monotonic(), call.deferred and reading.pending
+    is_undecided = False
     try:
         is_unpaid = is_unpaid and await books.stored.is_unpaid(thing_of(ctx, call))
         await claim(ctx, call)
     except LedgerError:  # a later fetch can still pay, but a second charge can't be undone
         call.already_paid = ctx.endpoint.billing is Billing.FETCH
-        if call.deferred and not reading.pending:
-            books.stored.add(thing_of(ctx, call), ctx.caller)
+        is_undecided = True
     owed = call.bill = bill(ctx, call, call.sent)
     call.health.in_flight -= 1
     if not call.error and ctx.failure and ctx.failure.outcome == "upstream_error":
@@ -33,7 +33,7 @@ async def close_call(ctx: Context, call: Call) -> None:
     elif call.hold:
         books.treasury.settle(call.hold, owed.charged)
     has_ended = ctx.endpoint.billing is Billing.FETCH and reading.id and not reading.pending
-    if has_ended or call.orphaned:
+    if (has_ended and not is_undecided) or call.orphaned:
         books.treasury.release(thing_of(ctx, call))
     if owed.price.nanos is None and owed.attempt.usage_source == "reported":
         books.alerts.unpriced(owed.attempt.upstream, owed.attempt.model)

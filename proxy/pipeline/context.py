@@ -23,6 +23,7 @@ from proxy.dialects.reach import Reach
 from proxy.dialects.reading import CHARACTERS_PER_TOKEN, Reading
 from proxy.dialects.translation.writer import Writer
 from proxy.failures import Failure
+from proxy.insights.loops import Loop
 from proxy.ledger.stored import Maker
 from proxy.metering.counting import Counted
 from proxy.metering.pricing import Price
@@ -140,6 +141,12 @@ class Context:
     # Set by `admit`.
     reach: tuple[Target, Reach] | None = None
     lease: Lease | None = None
+    digest: int | None = None
+    """Of the caller and the whole request, unless that is an SDK's retry."""
+    answered_before = 0
+    loop_after = 0
+    """How many repeats make a loop, if it is a request that could be in one."""
+    loop: Loop | None = None
     flags: tuple[str, ...] = ()
     screened: Mapping[SafetyRule, bool] = MappingProxyType({})
     # Set by `call`.
@@ -160,13 +167,16 @@ class Context:
     first_token_at: float | None = None
     # Set by `settle`.
     cost_usd: str | None = None
+    reviewed_parts = 0
+    """How many parts of its prompt were in the request before it too."""
 
     failure: Failure | None = None
     hung_up = False
     runs_to_end = False
     """Whether the call goes on without its caller, so that its true usage is learned."""
 
-    def __init__(self, request: web.BaseRequest, services: Services) -> None:
+    def __init__(self, request: web.BaseRequest, services: Services, run: str = "") -> None:
+        self.run = run
         self.request = request
         self.services = services
         self.started = monotonic()

@@ -18,9 +18,9 @@ from proxy.services import Services
 
 
 async def handle(
-    request: web.BaseRequest, services: Services, traffic: Traffic
+    request: web.BaseRequest, services: Services, traffic: Traffic, run: str = ""
 ) -> web.StreamResponse:
-    ctx = Context(request, services)
+    ctx = Context(request, services, run)
     try:
         authenticate(ctx)
         traffic.add(ctx)

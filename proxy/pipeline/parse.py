@@ -17,6 +17,7 @@ from proxy.pipeline.claims import read_claims
 from proxy.pipeline.context import Context
 from proxy.pipeline.decoding import decode
 from proxy.pipeline.scrutiny import is_under_policy, names_a_model
+from proxy.runs import marking
 from proxy.upstreams.addressing import address
 
 _INLINE_BYTES = 2**20
@@ -25,6 +26,8 @@ _INLINE_BYTES = 2**20
 async def parse(ctx: Context) -> None:
     ctx.enter("parse")
     request, caller = ctx.request, ctx.caller
+    if ctx.run:
+        caller.tags = caller.tags | {marking.TAG: ctx.run}
     try:
         ctx.address = address(request.raw_path, request.headers, ctx.services.upstreams)
     except Failure:

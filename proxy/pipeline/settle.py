@@ -8,6 +8,7 @@ from proxy.ledger.database import LedgerError
 from proxy.pipeline.closing import close_call
 from proxy.pipeline.context import Context
 from proxy.pipeline.recording import build_record
+from proxy.pipeline.reviewing import review
 from proxy.pipeline.screening import flag
 from proxy.pipeline.tokenize import await_count
 
@@ -26,6 +27,7 @@ async def settle(ctx: Context) -> None:
     if call and call.bill is None:
         await close_call(ctx, call)
     record = build_record(ctx, [each.bill for each in ctx.calls if each.bill])
+    review(ctx, record)
     books.journal.settle(record, ctx.slot)
     ctx.slot, ctx.cost_usd = None, record.cost_usd
     if ctx.lease:

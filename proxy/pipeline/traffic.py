@@ -46,7 +46,10 @@ class Traffic:
             answer.close()
 
     def uses(self, services: Services) -> bool:
-        return any(ctx.services is services for ctx in self._by_span.values())
+        return any(ctx.services.settings is services.settings for ctx in self._by_span.values())
+
+    def of_run(self, run: str) -> int:
+        return sum(ctx.run == run for ctx in self._by_span.values())
 
     def is_own_call(self, ctx: Context) -> bool:
         """Whether the request was sent by another request that this process is handling."""

@@ -16,6 +16,7 @@ from proxy.policy.catching_up import catch_up
 from proxy.policy.limits import Limit
 from proxy.policy.matching import Rules
 from proxy.policy.safety import SafetyRule
+from proxy.runs import marking
 
 log = logging.getLogger("meterhouse")
 
@@ -32,7 +33,8 @@ async def apply_policy(books: Books, settings: Settings, is_serving: bool) -> Po
     """Raises ConfigError before it has changed anything."""
     books.keys.check(settings.keys)
     books.alerts.receivers = [Receiver(each, settings.ca_file) for each in settings.webhooks]
-    budgets = books.treasury.prepare(settings.budgets)
+    tables = [*settings.budgets, *marking.BUDGETS.values()]
+    budgets = books.treasury.prepare(tables)
     try:
         async with asyncio.timeout(_CATCH_UP_WAIT_S if is_serving else None):
             await catch_up_all(books, settings, budgets)
@@ -41,8 +43,9 @@ async def apply_policy(books: Books, settings: Settings, is_serving: bool) -> Po
     books.keys.configure(settings.keys)
     if is_serving:
         books.keys.require_keys()
+    books.treasury.adopt(budgets, tables, is_serving)
     return Policy(
-        books.treasury.adopt(budgets, settings.budgets, is_serving),
+        Rules(budget for budget in budgets if budget.is_configured),
         books.limiter.adopt(settings.limits),
         Rules(map(SafetyRule, settings.safety)),
     )
@@ -53,7 +56,7 @@ async def catch_up_all(books: Books, settings: Settings, budgets: list[Budget]) 
         rows: list[dict[str, Any]] = (await books.store.read(spend.run))["rows"]
         return rows
 
-    if behind := [budget for budget in budgets if not budget.caught_up]:
+    if behind := [budget for budget in budgets if budget.is_configured and not budget.caught_up]:
         await books.treasury.agree_on_starts(behind)
         await books.shipper.flush()
         for budget in behind:

@@ -87,6 +87,8 @@ class Budget(ABC):
         """Take new settings that have the same identity."""
         self.settings = settings
         self.condition = Condition({"billing": ["api"]} | settings.match)
+        self.is_configured = not settings.name.startswith("(")
+        """The others are built in, and are shown only to one who asks for them by name."""
         self.is_hard = settings.enforce == "hard"
         self.allowance = to_nanos(settings.allowance_usd)
         self._limits = {"": to_nanos(settings.usd)} | {
@@ -150,7 +152,8 @@ class Budget(ABC):
 
     def review(self, counter: Counter, now: float) -> None:
         """Raise the alerts that the counter's spend calls for."""
-        self.changed.add(counter)
+        if self.is_configured:
+            self.changed.add(counter)
         if not (counter.spent and self._thresholds):
             return
         limit = self.limit(counter.subject, counter.plan, now)

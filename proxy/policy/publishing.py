@@ -57,7 +57,8 @@ class Publisher:
                 await self._outbox.mark_published(alerts)
 
     async def _publish_budgets(self) -> None:
-        budgets, now = list(self._treasury.budgets.values()), time.time()
+        budgets = [budget for budget in self._treasury.budgets.values() if budget.is_configured]
+        now = time.time()
         in_force = {budget.id: budget.window.start for budget in budgets}
         for budget in budgets:
             if in_force != self._in_force and not budget.settings.per:

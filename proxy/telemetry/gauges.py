@@ -52,7 +52,7 @@ def _by_one(values: Mapping[str, float]) -> dict[tuple[str, ...], float]:
 async def budget_gauges(books: Books) -> list[Series]:
     """These are the ledger's, and so the same on every replica."""
     standings = {}
-    for name, budget in list(books.treasury.budgets.items()):
+    for name, budget in [each for each in books.treasury.budgets.items() if each[1].is_configured]:
         with contextlib.suppress(LedgerError):
             await books.treasury.refresh_all(budget)
             standings[name] = await _standing(budget)

@@ -77,14 +77,14 @@ class _Supervisor:
             worker.signal(signal.SIGTERM)
 
     def _reload(self) -> None:
-        """The file is read once, so that all workers have the same, and so will any later one."""
+        """It is read once, so that all have the same. Later ones get it if a worker takes it."""
         try:
-            self._settings = self._settings.reloaded_as(self._load())
+            settings = self._settings.reloaded_as(self._load())
         except (Problem, OSError) as problem:
             log.error("The old configuration stays in force: %s", problem)
             return
         for worker in self._workers:
-            worker.channel.send("settings", self._settings)
+            worker.channel.send("settings", settings)
 
     async def _keep_one(self) -> None:
         wait_s = _FIRST_WAIT_S
@@ -138,6 +138,8 @@ class _Supervisor:
                 log.error("A worker can't start: %s", problem)
             case "problem", str(problem):
                 self._problem = problem
+            case "reloaded", Settings() as settings:
+                self._settings = settings
             case "reading", Reading() as reading:
                 worker.reading = reading
                 worker.has_read.set()

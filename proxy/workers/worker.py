@@ -40,7 +40,8 @@ class _Line:
     async def follow(self, runtime: Runtime) -> None:
         async for kind, content in self._messages:
             if kind == "settings":
-                await runtime.reload(content)
+                if await runtime.reload(content):
+                    self._channel.send("reloaded", content)
             elif kind == "local" and runtime.local:
                 vars(runtime.local).update(vars(content))
             elif kind == "read":

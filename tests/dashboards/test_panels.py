@@ -3,12 +3,13 @@
 import json
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from unittest.mock import ANY
 
 import pytest
 
 from analytics.locations import Server
 from analytics.migrating import migrate
-from analytics.record import Charge, Stage
+from analytics.record import Charge, Finding, Stage
 from analytics.store import READ_SETTINGS, WRITE_SETTINGS
 from analytics.writes import store_batch, store_rows
 from dashboards.asking import Survey
@@ -52,6 +53,12 @@ def _records():
             "06-01T00:07:00",
             attempt(model="a", usd="8", usd_by_kind=kinds, requested_model="a", **cached),
             charges=[Charge("all", "", SINCE, "8")],
+            findings=[
+                Finding("cache_miss", "expired", "0.5"),
+                Finding("truncated", "own_cap", "6"),
+            ],
+            tokens_by_part={"system": 45, "history": 15},
+            usd_by_part={"system": "1.125", "history": "0.375"},
             **who | _timed(1000, 200, 80),
         ),
         _call(
@@ -63,7 +70,14 @@ def _records():
             fallback="upstream_timeout",
             **who | _timed(1000, 200, 80),
         ),
-        _call("odd", "06-15T23:59:59", attempt(model=AWKWARD, usd="3"), session="s2", key="k2"),
+        _call(
+            "odd",
+            "06-15T23:59:59",
+            attempt(model=AWKWARD, usd="3"),
+            session="s2",
+            key="k2",
+            findings=[Finding("loop", "request", "3")],
+        ),
         _call("unpriced", "06-15T01:00:00", attempt(model="c", usd=None), cost_source="unpriced"),
         _call("flat", "06-15T02:00:00", attempt(model="a", usd="50"), billing="subscription"),
         _call(
@@ -189,6 +203,16 @@ ANSWERS = {
     "estimated": [(1 / 16, 1)],
     "unpriced": [(1 / 7, 1)],
     "subscriptions": [(50, 1)],
+    "wasted": [(10.5, 10.5 / 16)],
+    "cache-misses": [(0.5, 1)],
+    "loops": [(1, 0)],
+    "findings": [
+        (6, ANY, ANY, "k1", 1, "first"),
+        (3, "A caller sent the same request again and again.", ANY, "k2", 1, "odd"),
+        (1, ANY, ANY, "k1", 1, "fell-back"),
+        (0.5, "The prompt cache missed, since it had expired.", ANY, "k1", 1, "first"),
+    ],
+    "anatomy": [("system", 45, 1.125, 0.75), ("history", 15, 0.375, 0.25)],
     "fullest-budget": [(0.5, "all")],
     "budgets-at-risk": [(1, 0)],
     "refused": [(1, 0)],

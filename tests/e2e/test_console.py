@@ -128,7 +128,9 @@ def test_callers_text_stays_text(page, proxy):
     expect(page.locator("main img")).to_have_count(0)
 
 
-@pytest.mark.parametrize("view", ["spend", "budgets", "performance", "reliability", "requests"])
+@pytest.mark.parametrize(
+    "view", ["spend", "insights", "budgets", "performance", "reliability", "requests"]
+)
 def test_each_view_fits_a_narrow_screen(page, proxy, view):
     page.set_viewport_size({"width": 360, "height": 700})
     _open(page, proxy, f"view={view}&since=2020-01-01&until=2090-01-01")

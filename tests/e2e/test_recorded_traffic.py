@@ -36,12 +36,13 @@ def test_bytes_and_tokens(new_proxy, provider):
         f'[upstreams.r-{name}]\napi = "anthropic"\nbase_url = "PROVIDER"\n'
         for name in {row["provider"] for row in rows}
     )
-    proxy = new_proxy("retry.base_s = 0.001\n" + config).start()
+    proxy = new_proxy("retry.base_s = 0.001\nloops = []\n" + config).start()
     sent = {}
     for row in rows:
         provider.answer = lambda seen, row=row: _reply(row, chance)
         body = None if row["request"] is None else json.dumps(row["request"]).encode()
-        answer = proxy.send(f"/r-{row['provider']}{row['path']}", body, method=row["method"])
+        conversation = {"x-meterhouse-user": row["source"].rpartition("#")[0][-250:]}
+        answer = proxy.send(f"/r-{row['provider']}{row['path']}", body, conversation, row["method"])
         received, expected = provider.last.body, row["response"].encode()
         if answer.headers["x-meterhouse-edits"] == "include_usage":
             received, expected = (
@@ -56,6 +57,8 @@ def test_bytes_and_tokens(new_proxy, provider):
 
     records = proxy.wait_for_records(len(rows))
     assert sorted(record["id"] for record in records) == sorted(sent)
+    assert [record["flags"] for record in records if record["flags"]] == [], "none is a loop"
+    assert "ERROR" not in proxy.log
     charged = set()
     for record in reversed(records):
         row = sent[record["id"]]

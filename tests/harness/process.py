@@ -84,6 +84,8 @@ class Proxy:
         head = "".join(
             f'{name} = "{value}"\n' for name, value in usual.items() if name not in given
         )
+        if "loops" not in given:  # since tests send one request many times
+            head += "loops = [{ repeats = 1000000 }]\n"
         if "retry" not in given:
             head += "retry.attempts = 1\n"
         for name, path in (("openai", "/v1"), ("anthropic", ""), ("gemini", "")):

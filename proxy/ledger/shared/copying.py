@@ -83,8 +83,6 @@ def _store(client: Client, rows: list[Row], is_replay: bool) -> None:
                 found.earlier = max(found.earlier, int(nanos))
             case (op.Mark() as mark) | op.Keep(_, mark) | op.Release(mark):
                 marks.append(asdict(mark))
-            case op.Retire(origin):
-                total("", origin).is_retired = 1
     if marks:
         store_rows(client, "_marks", marks)
     store_totals(client, [*totals.values()], entry.origin, entry.number, is_replay)

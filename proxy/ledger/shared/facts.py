@@ -11,6 +11,8 @@ from proxy.ledger.shared.operations import FOREVER, Fact, Merge, Poll, Put
 
 SECRET = "secret:"
 """Facts whose names start so never go to ClickHouse."""
+ORIGIN = "origin:"
+"""These name the origins that a rebuild must wait for. A retired one's is empty."""
 _CURRENT = "current"
 _PAGE = 500
 _SPREAD_S = 2

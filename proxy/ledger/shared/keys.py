@@ -23,7 +23,8 @@ class SharedKeyTable(KeyTable):
         if self.is_marked or facts.get(_REQUIRED):
             self.mark()
         facts.watch(_REQUIRED, lambda *_: self.mark())
-        facts.watch(_KEY, lambda name, value: self.on_change(*_key(name, value)))
+        # The journal's own table stays true, in case it is ever used alone again.
+        facts.watch(_KEY, lambda name, value: self._keep(*_key(name, value)))
 
     @property
     def is_current(self) -> bool:

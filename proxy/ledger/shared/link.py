@@ -46,6 +46,8 @@ class Link:
         self.on_charged: Callable[[list[list[str]]], None] = lambda counters: None
         self.sent = 0
         """The place of the last entry that this generation has."""
+        self._acknowledged = 0
+        """The number of the last of our own that it was sent. With less, it has lost something."""
         self._database = database
         self._generation = self._session = ""
         self._asked: list[tuple[Operation, Handler | None]] = []
@@ -98,7 +100,7 @@ class Link:
     def join(self, generation: str) -> bool:
         """Returns whether the generation is new to us."""
         if is_new := generation != self._generation:
-            self.sent = 0
+            self.sent = self._acknowledged = 0
         self._generation, self._session, self.is_joined = generation, secrets.token_hex(4), True
         self.tell(Join([*self.holds.values()], [*self.leases.values()]))
         return is_new
@@ -125,7 +127,7 @@ class Link:
         if asked or rows:
             operations = [each for each, _ in asked] + [msgspec.Raw(entry) for _, entry in rows]
             head = self._generation, self.entries.origin, self._session
-            request = _encode([*head, self.entries.number_at(self.sent), operations])
+            request = _encode([*head, self._acknowledged, operations])
             if not (reply := await self.connection.exchange(request)):
                 raise MustJoin
             results, charged = msgspec.msgpack.decode(reply)
@@ -134,6 +136,8 @@ class Link:
             for (_, handler), result in zip(asked, results, strict=True):
                 if handler:
                     handler(result)
+        if rows:
+            self._acknowledged = self.entries.number_at(rows[-1][0])
         if has_entries:
             self.sent = rows[-1][0] if rows else last
             while self._ending and self._ending[0][0] <= self.sent:

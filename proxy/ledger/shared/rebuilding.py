@@ -16,7 +16,7 @@ import msgspec
 from analytics import ledger_copy
 from analytics.store import Store
 from proxy.ledger.shared.connection import BREAKS, PREFIX, Connection
-from proxy.ledger.shared.facts import Facts
+from proxy.ledger.shared.facts import ORIGIN, Facts
 from proxy.ledger.shared.operations import Fact, Held
 
 log = logging.getLogger("meterhouse")
@@ -85,6 +85,8 @@ async def _build(client: Any, own: str, facts: Facts, store: Store) -> None:
     for place, fact in enumerate(facts.all(), start=1):
         pipe.hset(f"{own}facts", fact.name, msgspec.msgpack.encode(fact))
         pipe.zadd(f"{own}facts_log", {fact.name: place}).set(f"{own}facts_head", place)
+    for origin in (origin for origin, is_live in facts.under(ORIGIN) if is_live):
+        pipe.sadd(f"{own}awaited", origin)
     await pipe.execute()
     if counters := sum(1 for total in totals if total.counters):
         log.info("The shared ledger is rebuilt from ClickHouse, with %d counters.", counters)
@@ -105,8 +107,6 @@ async def _stale_keys(client: Any, own: str) -> Any:
 def _load_total(pipe: Any, own: str, total: ledger_copy.Total) -> None:
     if not total.counters:
         pipe.hset(f"{own}applied", total.subject, total.number)
-        if not total.is_retired:
-            pipe.sadd(f"{own}awaited", total.subject)
         return
     values = {"spent": total.charged + total.earlier, "earlier": total.earlier, "plan": total.plan}
     for kind, value in values.items():
@@ -119,9 +119,11 @@ def _load_mark(pipe: Any, own: str, mark: str, value: str, until: int) -> None:
     if not mark.startswith(KEPT):
         key = f"{PREFIX}mark:{mark}"
         pipe.set(key, value, exat=until) if value else pipe.delete(key)
-    elif value:
+        return
+    pipe.set(own + mark, value, exat=until)
+    if value:
         hold = msgspec.json.decode(value, type=Held)
-        pipe.set(own + mark, value, exat=until)
         for spot in hold.spots:
+            pipe.hsetnx(f"{own}spent:{spot.counters}", spot.subject, 0)
             key = f"{own}held:{spot.counters}"
             pipe.hincrby(key, spot.subject, int(hold.nanos)).expireat(key, spot.ends + _LINGER_S)

@@ -204,6 +204,8 @@ class EmbeddedTreasury:
     async def override(self, budget: Budget, subject: str | None, to: Override | None) -> None:
         now = self._clock()
         budget.turn(now)
+        if to and subject is not None:  # which has a counter of its own, even past the maximum
+            budget.counters.setdefault(subject, Counter(budget, subject))
         for counter, limit in budget.raised_by(subject, to, now).items():
             if counter.alerted:
                 ahead = budget.alerts_ahead(counter, limit)

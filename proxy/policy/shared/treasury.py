@@ -14,6 +14,7 @@ from proxy.ledger.shared.facts import Facts as SharedFacts
 from proxy.ledger.shared.facts import oldest_stands
 from proxy.ledger.shared.link import Link
 from proxy.ledger.shared.rebuilding import KEPT
+from proxy.ledger.shared.stored import NOTED_S
 from proxy.policy.budget import Budget, Counter, budget_id
 from proxy.policy.holds import Hold, Tab, tabs_for
 from proxy.policy.matching import Facts, Rules
@@ -143,7 +144,7 @@ class SharedTreasury:
         return self._link.end_hold(id_, op.Keep(id_, op.Mark(KEPT + thing.hex(), value, until, 0)))
 
     def release(self, thing: bytes) -> None:
-        until = int(self._link.now()) + 400 * 86400
+        until = int(self._link.now()) + NOTED_S
         self._link.entries.add(op.Release(op.Mark(KEPT + thing.hex(), "", until, 1)))
 
     def _learn_charges(self, charged: list[list[str]]) -> None:

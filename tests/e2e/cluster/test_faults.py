@@ -228,3 +228,47 @@ def test_a_seeded_run_of_faults_under_load(replicas, provider, valkey, clickhous
     valkey.command("FLUSHALL")
     eventually(lambda: valkey.command("DBSIZE") and counters(proxies[2]) == charged(records))
     assert valkey.command("KEYS", "*:calls") == []
+
+
+def test_a_rebuild_waits_for_a_replica_that_clickhouse_never_heard_of(
+    replicas, valkey, clickhouse, services, new_proxy, provider
+):
+    (old,) = replicas(1, BUDGETS)
+    provider.reply(answers.response(id="resp_b", background=True, status="queued", usage=None))
+    clickhouse.kill()
+    new = new_proxy(services + BUDGETS).start()
+    new.send(*RESPONSES.request(cap=100, background=True))
+    provider.reply(answers.response(id="resp_b"))
+    old.send("/v1/responses/resp_b")  # so its release is replayed before the other's hold
+    new.send(*CHAT.request())
+    old.admin("budgets/each", {"usd": "999"}, "PUT")  # by when each has the other's facts
+    new.process.send_signal(signal.SIGSTOP)
+    valkey.kill()
+    valkey.start()
+    clickhouse.start()
+    eventually(lambda: valkey.command("KEYS", "*:replayed"))
+    assert old.send(*CHAT.request()).error == AWAY
+    new.process.send_signal(signal.SIGCONT)
+    wait_for_valkey("ok", old)
+    assert counters(old)["hard", ""] == 2 * Decimal(CHAT.usd)
+
+
+def test_it_opens_even_if_clickhouse_has_lost_charges(replicas, valkey, clickhouse, unique):
+    (proxy,) = replicas(1, BUDGETS)
+    proxy.call(*CHAT.request())
+    for _ in range(2):  # each copies the entries, and forgets what both have
+        proxy.admin("budgets/each", {"usd": "999"}, "PUT")
+    clickhouse.query(f"TRUNCATE TABLE {unique}._charges")
+    valkey.command("FLUSHALL")
+    eventually(lambda: proxy.send(*CHAT.request()).status == 200)
+    assert [proxy.send(*CHAT.request()).status for _ in range(5)] == [200] * 5
+
+
+def test_a_fetch_that_outlasts_valkey_is_charged(replicas, valkey, provider):
+    (proxy,) = replicas(1, BUDGETS)
+    provider.reply(answers.response(id="resp_b", background=True, status="queued", usage=None))
+    proxy.send(*RESPONSES.request(cap=100, background=True))
+    provider.reply(answers.response(id="resp_b"), after=valkey.kill)
+    assert proxy.call("/v1/responses/resp_b")[1]["cost_usd"] == RESPONSES.usd
+    valkey.start()
+    _agree(proxy)

@@ -49,6 +49,10 @@ def test_store_copy(new_proxy, services, provider):
     assert fresh.stop() == 0
     assert "has passed" not in fresh.log
 
+    proxy.output("keys", "revoke", "app")
+    proxy.configure(POLICY)  # and with the URLs taken out again
+    assert proxy.start().send(*CHAT.request(), key).error == (401, "invalid_key")
+
 
 @pytest.fixture
 def authority(tmp_path):

@@ -112,3 +112,12 @@ def test_workers_share_one_local_model(new_proxy, services):
         resting.resume()
     assert proxy.stop() == 0
     assert not any(child.is_running() for child in children)
+
+
+def test_a_reload_that_workers_refuse_is_not_given_to_the_next(new_proxy, services):
+    proxy = new_proxy(services).start("--workers", "2")
+    proxy.admin("keys", {"name": "app"})
+    proxy.reload(services + 'keys.app.secret = "one-that-clashes-0123456789"')
+    for worker in _workers(proxy):
+        worker.kill()
+    assert proxy.send("/meterhouse/health").status == 200

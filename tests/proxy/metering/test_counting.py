@@ -48,7 +48,7 @@ def test_the_count_is_close_to_openais_bill():
         return not isinstance(content, list) or all(part["type"] == "text" for part in content)
 
     misses = [
-        Counter().count_now(CHAT, body(row["request"]), row["request"]["model"]).total
+        Counter(b"key").count_now(CHAT, body(row["request"]), row["request"]["model"]).total
         - row["expected"]["input_tokens"]
         for row in exchanges()
         if (row["provider"], row["dialect"]) == ("openai", "openai-chat")
@@ -74,7 +74,7 @@ def test_a_prompt_is_counted_by_part(dialect):
         turns.insert(0, {"role": "system", "content": "Be brief."})
     request |= dict.fromkeys(("instructions", "system", "systemInstruction"), "Be brief.")
     request["tools"] = [{"function": {"name": "weather"}}]
-    total, parts, *_ = Counter().count_now(classify("POST", path).dialect, body(request), "m")
+    total, parts, *_ = Counter(b"key").count_now(classify("POST", path).dialect, body(request), "m")
     assert parts.keys() == {"system", "tools", "history", "tool_results", "last_turn"}
     assert parts["history"] == 2 * parts["last_turn"] < 20
     assert 100 <= parts["tool_results"] <= 110
@@ -82,7 +82,7 @@ def test_a_prompt_is_counted_by_part(dialect):
 
 
 def test_only_the_new_tail_of_a_conversation_is_encoded(monkeypatch):
-    counter, encoded, history = Counter(), [], ["alpha " * 9000, "beta " * 9000]
+    counter, encoded, history = Counter(b"key"), [], ["alpha " * 9000, "beta " * 9000]
     tokens.load(tokens.DEFAULT_ENCODING)
 
     async def two_turns():
@@ -97,16 +97,16 @@ def test_only_the_new_tail_of_a_conversation_is_encoded(monkeypatch):
 
 def test_the_cache_is_bounded(monkeypatch):
     monkeypatch.setattr(counting, "_GENERATION", 10)
-    counter = Counter()
+    counter = Counter(b"key")
     counter.count_now(CHAT, chat(*map(str, range(500))), "gpt-4o")
     assert len(counter._recent) + len(counter._older) <= 20
 
 
 @pytest.mark.parametrize("text", [" " * 10**6, "<|endoftext|>", "\ud83d"], ids=range(3))
 def test_awkward_text_is_counted(text):
-    assert Counter().count_now(CHAT, chat(text), "gpt-4o").parts["last_turn"] > 4
+    assert Counter(b"key").count_now(CHAT, chat(text), "gpt-4o").parts["last_turn"] > 4
 
 
 def test_media_is_not_counted_as_text():
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "Zm9v" * 10**5}}
-    assert Counter().count_now(CHAT, chat([image]), "gpt-4o").total < 1000
+    assert Counter(b"key").count_now(CHAT, chat([image]), "gpt-4o").total < 1000

@@ -52,21 +52,20 @@ end
 function change.keep(is_new, hold, kept)
   drop_hold(hold)
   if is_new and call('SET', OWN .. kept[2], kept[3], 'NX', 'EXAT', kept[4]) then
-    each_held(cjson.decode(kept[3]), add)
+    local hold = cjson.decode(kept[3])
+    each_held(hold, add)
+    for _, spot in ipairs(hold[5]) do add('spent:', spot, '0') end
   end
 end
 
+-- It leaves an empty mark, since in a replay another origin's `keep` can come later.
 function change.release(_, kept)
-  local hold = call('GET', OWN .. kept[2])
-  if hold then
-    call('DEL', OWN .. kept[2])
-    each_held(cjson.decode(hold), take_away)
-  end
+  local hold = call('SET', OWN .. kept[2], '', 'EXAT', kept[4], 'GET')
+  if hold and hold ~= '' then each_held(cjson.decode(hold), take_away) end
 end
 
 function change.retire(_, of)
   forget_origin(of)
-  call('SREM', OWN .. 'awaited', of)
   call('HDEL', OWN .. 'seen', of)
 end
 

@@ -32,11 +32,24 @@ local function version_of(name)
   return packed and cmsgpack.unpack(packed)[3] or -1
 end
 
+-- A generation that has not yet opened waits for every origin that anyone knows of.
+local function await(of)
+  if call('EXISTS', OWN .. 'opened') + call('SISMEMBER', OWN .. 'replayed', of) == 0 then
+    call('SADD', OWN .. 'awaited', of)
+  end
+end
+
 function op.merge(facts)
   for _, fact in ipairs(facts) do
     if fact[3] > version_of(fact[1]) then
       call('HSET', OWN .. 'facts', fact[1], cmsgpack.pack(fact))
       call('ZADD', OWN .. 'facts_log', call('INCR', OWN .. 'facts_head'), fact[1])
+      local of = fact[1]:match('^origin:(.*)')
+      if of and fact[2] == '' then
+        call('SREM', OWN .. 'awaited', of)
+      elseif of then
+        await(of)
+      end
     end
   end
 end

@@ -96,6 +96,7 @@ end
 function op.revise(hold)
   drop_hold(hold[1])
   put_hold(hold)
+  for _, spot in ipairs(hold[5]) do add('spent:', spot, '0') end -- which lists the counter
 end
 
 local function standing(spot)

@@ -7,14 +7,15 @@ end
 
 function op.join(holds, leases)
   forget_origin(origin)
-  for _, hold in ipairs(holds) do put_hold(hold) end
+  for _, hold in ipairs(holds) do op.revise(hold) end
   for _, lease in ipairs(leases) do put_lease(lease) end
   call('HSET', OWN .. 'sessions', origin, session)
+  await(origin)
   see(0)
 end
 
 function op.replayed()
-  call('SREM', OWN .. 'awaited', origin)
+  if call('SREM', OWN .. 'awaited', origin) == 1 then call('SADD', OWN .. 'replayed', origin) end
 end
 
 -- If it is only cut off, it will join again, and put back what it still has.
@@ -35,10 +36,11 @@ end
 
 -- A new generation opens once every origin has replayed, or the wait for them is over.
 local function is_open()
-  if call('SCARD', OWN .. 'awaited') > 0 then
-    if now < tonumber(call('HGET', SHARED .. 'state', 'awaited_until')) then return false end
-    call('DEL', OWN .. 'awaited')
-  end
+  if call('EXISTS', OWN .. 'opened') == 1 then return true end
+  local due = tonumber(call('HGET', SHARED .. 'state', 'awaited_until'))
+  if call('SCARD', OWN .. 'awaited') > 0 and now < due then return false end
+  call('SET', OWN .. 'opened', 1)
+  call('DEL', OWN .. 'awaited', OWN .. 'replayed')
   return true
 end
 

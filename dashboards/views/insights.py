@@ -1,0 +1,198 @@
+"""Where money is wasted, and what a prompt's parts cost."""
+
+from dashboards.panel import Column, Panel, View
+from dashboards.sql import PAID, RANGE, RECORDS, share
+
+LEAST_SENT = 5
+"""A tool that is never called is a finding once it has been sent this often."""
+
+_CACHE = "The prompt cache missed, since "
+_WORDS = {
+    "cache_miss:system_changed": (
+        _CACHE + "the system prompt changed",
+        "Keep the system prompt fixed, and move dates and other changing text to the last message.",
+    ),
+    "cache_miss:tools_changed": (
+        _CACHE + "the tools changed",
+        "Send the same tools on every turn, and restrict them with tool_choice.",
+    ),
+    "cache_miss:tools_reordered": (
+        _CACHE + "the tools were reordered",
+        "Sort the tools before sending them.",
+    ),
+    "cache_miss:history_rewritten": (
+        _CACHE + "history was rewritten",
+        "Only append to the history, and trim it seldom and in large steps.",
+    ),
+    "cache_miss:expired": (
+        _CACHE + "it had expired",
+        "Where turns come far apart, ask the provider for a longer cache lifetime.",
+    ),
+    "cache_miss:model_changed": (
+        _CACHE + "the model changed",
+        "Keep a conversation on one model.",
+    ),
+    "cache_miss:account_changed": (
+        _CACHE + "the account changed",
+        "Keep a conversation on one account. With a session, a route does that.",
+    ),
+    "cache_miss:no_cache_control": (
+        _CACHE + "no cache_control covered the prompt",
+        "Set cache_control at the top of the request, or on its last message.",
+    ),
+    "cache_miss:unknown": (
+        "The prompt cache missed, for an unknown reason",
+        "Look for changes to reasoning or tool_choice, and set prompt_cache_key if there is one.",
+    ),
+    "loop:tool_call": (
+        "An agent repeated the same tool calls, with the same results",
+        "Cap the steps of the agent, or stop it with a [[loops]] rule.",
+    ),
+    "loop:request": (
+        "A caller sent the same request again and again",
+        "Find what resends it, or stop it with a [[loops]] rule.",
+    ),
+    "duplicate:": (
+        "A request was sent again, after it had been answered",
+        "Keep the answer, and use it again.",
+    ),
+    "truncated:own_cap": (
+        "Answers were cut off by the cap on output",
+        "Raise the cap, or ask for less: a cut answer is usually paid for twice.",
+    ),
+    "truncated:proxy_cap": (
+        "Answers were cut off by a cap that a budget or a route set",
+        "Raise the budget, or its default_output_cap.",
+    ),
+    "unused_tools:": (
+        "Tools are sent, and never called",
+        "Leave them out, or load them only when they are needed.",
+    ),
+    "failed_attempts:": (
+        "Attempts that may be billed broke, timed out or lost their caller",
+        "Give long answers longer timeouts, or route around the upstream that fails.",
+    ),
+}
+
+
+def _words(place: int) -> str:
+    texts = [each[place] for each in _WORDS.values()]
+    return f"transform(kind || ':' || cause, {[*_WORDS]}, {texts}, '')"
+
+
+_EXAMPLES = "arrayMap(x -> x.2, groupArraySorted(3)((-toFloat64(ifNull(cost, 0)), id)))"
+
+_IN_RECORDS = f"""
+  SELECT found.kind AS kind, found.cause AS cause, key, count() AS calls, sum(cost) AS usd,
+    {_EXAMPLES} AS ids,
+    if(cause = 'history_rewritten', ', at message ' || toString(argMax(found.message, cost)), '')
+      AS more
+  FROM (SELECT id, key, findings FROM {RECORDS} AND {PAID} AND notEmpty(findings.kind))
+  ARRAY JOIN findings AS found, findings.usd AS cost GROUP BY kind, cause, key"""
+
+_FAILED = f"""
+  SELECT 'failed_attempts', '', key, count(), sum(cost), {_EXAMPLES}, ''
+  FROM (
+    SELECT id, key, arraySum((fault, usd) -> if(fault = '', 0, ifNull(usd, 0)),
+      attempts.error, attempts.cost_usd) AS cost
+    FROM {RECORDS} AND {PAID}
+  ) WHERE cost > 0 GROUP BY key"""
+
+_UNUSED = f"""
+  SELECT 'unused_tools', '', key, max(sent), toDecimal128(round(sum(cost), 9) + 1e-12, 9),
+    [max(seen.1)], ': in the example, number ' || arrayStringConcat(arraySort(arrayMap(x -> x.2,
+      arrayFilter(x -> x.1 = max(seen.1), groupArray(seen)))), ', ')
+  FROM (
+    SELECT key, sum(n) AS sent, sum(usd * tokens / greatest(whole, 1)) AS cost,
+      max((example, place)) AS seen
+    FROM (
+      SELECT key, tools, count() AS n, toFloat64(sum(tools_usd)) AS usd, max(id) AS example,
+        groupUniqArrayArray(tools_called) AS called, arraySum(mapValues(tools)) AS whole
+      FROM {RECORDS} AND {PAID} AND notEmpty(tools) GROUP BY key, tools
+    ) ARRAY JOIN mapKeys(tools) AS tool, mapValues(tools) AS tokens,
+      arrayEnumerate(mapKeys(tools)) AS place
+    GROUP BY key, tool HAVING sent >= {LEAST_SENT} AND NOT max(has(called, tool)) AND cost > 0
+  ) GROUP BY key"""
+
+_ALL = f"({_IN_RECORDS}\n  UNION ALL{_FAILED}\n  UNION ALL{_UNUSED}\n)"
+
+FINDINGS = f"""{RANGE}
+SELECT kind, cause, key, {_words(0)} || more || '.' AS summary, {_words(1)} AS fix,
+  calls AS requests, usd AS wasted_usd, ids AS request_ids
+FROM {_ALL} ORDER BY usd DESC, kind, cause, key LIMIT 200"""
+
+_WASTED = Panel(
+    id="wasted",
+    title="Wasted",
+    description="The sum of the findings. No dollar is in two of them.",
+    kind="stat",
+    columns=(Column("wasted", "Wasted", "usd"), Column("part", "of the spend", "share")),
+    width=8,
+    sql=f"""{RANGE}
+SELECT ifNull(sum(usd), 0) AS wasted,
+  {share("wasted", f"(SELECT sum(cost_usd) FROM {RECORDS} AND {PAID})")} AS part FROM {_ALL}""",
+)
+
+_LOOPS = Panel(
+    id="loops",
+    title="In loops",
+    description="Requests that were part of a loop, and those of them that a rule refused.",
+    kind="stat",
+    columns=(Column("calls", "Requests", "count"), Column("refused", "refused", "count")),
+    width=8,
+    sql=f"""{RANGE}
+SELECT count() AS calls, countIf(error = 'loop_detected') AS refused
+FROM {RECORDS} AND has(findings.kind, 'loop')""",
+)
+
+_MISSES = Panel(
+    id="cache-misses",
+    title="Lost to cache misses",
+    description="What tokens cost beyond a cache read, where they could have been read.",
+    kind="stat",
+    columns=(Column("lost", "Lost", "usd"), Column("calls", "requests", "count")),
+    width=8,
+    sql=f"""{RANGE}
+SELECT ifNull(sum(findings.usd[indexOf(findings.kind, 'cache_miss')]), 0) AS lost, count() AS calls
+FROM {RECORDS} AND {PAID} AND has(findings.kind, 'cache_miss')""",
+)
+
+_RANKED = Panel(
+    id="findings",
+    title="Findings",
+    description="By cause and key, the dearest first.",
+    kind="table",
+    columns=(
+        Column("wasted_usd", "Wasted", "usd", bar="relative"),
+        Column("summary", "What happened"),
+        Column("fix", "What to change"),
+        Column("key", "Key"),
+        Column("requests", "Requests", "count"),
+        Column("example", "Example", "request"),
+    ),
+    width=24,
+    sql=f"""SELECT wasted_usd, summary, fix, key, requests, request_ids[1] AS example
+FROM ({FINDINGS}) ORDER BY wasted_usd DESC, kind, cause, key LIMIT 25""",
+)
+
+ANATOMY = Panel(
+    id="anatomy",
+    title="Input spend by part of the prompt",
+    description="The proxy's counts, scaled to the billed tokens. A cache makes the start cheap.",
+    kind="table",
+    columns=(
+        Column("part", "Part"),
+        Column("tokens", "Tokens", "count"),
+        Column("usd", "Spend", "usd"),
+        Column("portion", "Share", "share", bar="relative"),
+    ),
+    width=24,
+    sql=f"""{RANGE}
+SELECT part, counts[part] AS tokens, usd, {share("usd", "arraySum(mapValues(costs))")} AS portion
+FROM (
+  SELECT sumMap(usd_by_part) AS costs, sumMap(tokens_by_part) AS counts FROM {RECORDS} AND {PAID}
+)
+ARRAY JOIN mapKeys(costs) AS part, mapValues(costs) AS usd ORDER BY usd DESC, part""",
+)
+
+INSIGHTS = View("insights", "Insights", (_WASTED, _MISSES, _LOOPS, _RANKED, ANATOMY))

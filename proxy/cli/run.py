@@ -1,0 +1,147 @@
+"""meterhouse run"""
+
+import contextlib
+import json
+import os
+import sys
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from decimal import Decimal
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from proxy.admin.question import Answer, Question
+from proxy.cli.asking import ask, ask_server, segment
+from proxy.cli.hosting import proxy_for_a_run
+from proxy.cli.insights import print_findings
+from proxy.cli.options import Config, DataDir, checked
+from proxy.cli.terminal import dollars
+from proxy.config.loading import find_file, load
+from proxy.config.settings import Settings
+from proxy.config.values import Amount
+from proxy.ledger.folder import DataFolder, ServerNote
+from proxy.problem import Problem
+from proxy.runs import marking
+from proxy.runs.command import end_as, run_command
+from proxy.runs.environment import paths_for, pointed_at
+from proxy.text import printable
+
+_STRAGGLERS_S = 10
+_OTHER_WORKERS_S = 1.5
+_FINDINGS = 3
+_CLOCK_SLACK_S = 3600
+
+
+class Enforce(StrEnum):
+    HARD = "hard"
+    SOFT = "soft"
+
+
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    budget: Annotated[
+        str | None, typer.Option(metavar="USD", help="The most that it may spend.")
+    ] = None,
+    enforce: Annotated[Enforce, typer.Option(case_sensitive=False)] = Enforce.HARD,
+    json_file: Annotated[
+        Path | None, typer.Option("--json", metavar="FILE", help="Write the result there too.")
+    ] = None,
+    config: Config = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Run a command, and show what its LLM calls cost."""
+    file = find_file(config)
+    settings = load(file, data_dir=data_dir)
+    usd = None if budget is None else checked("--budget", Amount, budget.removeprefix("$"))
+    folder, id_ = DataFolder(settings.data_dir), marking.new_run(None if usd is None else enforce)
+    paths = paths_for(settings, os.environ, last.url if (last := folder.server()) else None)
+    if json_file:
+        json_file.write_text("")  # so that a bad path is found before any money is spent
+    with proxy_for_a_run(folder, file) as note, _limited(note, id_, enforce, usd):
+        started = time.time()
+        status = run_command(command, pointed_at(paths, note.url, id_))
+        facts = {"run": id_, "exit_status": status if status >= 0 else 128 - status}
+        facts |= {"duration_s": round(time.time() - started, 3)}
+        try:
+            result = facts | {"budget_usd": None if usd is None else f"{usd:.9f}"}
+            result |= _result(settings, note, id_, started)
+            if json_file:
+                json_file.write_text(json.dumps(result, indent=2) + "\n")
+            _print_result(result)
+        except (Problem, OSError) as problem:
+            print(
+                printable(f"meterhouse: the run's cost can't be shown: {problem}"), file=sys.stderr
+            )
+            status = status or 1
+    end_as(status)
+
+
+@contextlib.contextmanager
+def _limited(note: ServerNote, id_: str, enforce: str, usd: Decimal | None) -> Iterator[None]:
+    """Once its override is gone, whatever the command left running can spend nothing."""
+    if usd is None:
+        yield
+        return
+    path = f"budgets/{segment(marking.BUDGETS[enforce].name)}/{id_}"
+    ask_server(note, Question("PUT", path, body=json.dumps({"usd": str(usd)}).encode()))
+    try:
+        yield
+    finally:
+        with contextlib.suppress(Problem):
+            ask_server(note, Question("DELETE", path))
+
+
+def _result(settings: Settings, note: ServerNote, id_: str, started: float) -> Answer:
+    """A call that isn't streamed runs on after its caller has gone, so wait a little for those."""
+    deadline, unfinished = time.monotonic() + _STRAGGLERS_S, 0
+    with contextlib.suppress(Problem):
+        asking = Question("GET", f"runs/{id_}")
+        while (unfinished := ask_server(note, asking)["in_flight"]) and time.monotonic() < deadline:
+            time.sleep(0.05)
+    if settings.valkey.url:
+        time.sleep(_OTHER_WORKERS_S)
+    since = datetime.fromtimestamp(started - _CLOCK_SLACK_S, UTC).isoformat()
+    params = {f"tags.{marking.TAG}": id_, "since": since}
+    total: Answer = ask(settings, "spend", params)["rows"][0]
+    refused = ask(settings, "spend", params | {"outcome": "refused"})["rows"][0]["requests"]
+    return total | {
+        "refused_requests": refused,
+        "unfinished_requests": unfinished,
+        "models": ask(settings, "spend", params | {"by": "model"})["rows"],
+        "insights": ask(settings, "insights", params)["insights"],
+    }
+
+
+def _print_result(result: dict[str, Any]) -> None:
+    def notes(*pairs: tuple[object, str]) -> str:
+        return "".join(f", {text}" for is_so, text in pairs if is_so)
+
+    refused, unfinished, unpriced = (
+        result[f"{n}_requests"] for n in ("refused", "unfinished", "unpriced")
+    )
+    estimated, notional = Decimal(result["estimated_usd"]), Decimal(result["notional_usd"])
+    calls = notes(
+        (refused, f"{refused:,} refused"), (unfinished, f"and {unfinished:,} still running")
+    )
+    cost = notes(
+        (result["budget_usd"], f"of a budget of {dollars(result['budget_usd'])}"),
+        (estimated, f"{dollars(estimated)} of it estimated"),
+        (unpriced, f"and {unpriced:,} calls with no price"),
+        (notional, f"and {dollars(notional)} on a subscription"),
+    )
+    print(
+        f"\ncalls   {result['requests']:,}{calls}",
+        f"tokens  {result['input_tokens']:,} in ({result['cache_read_tokens']:,} cached), "
+        f"{result['output_tokens']:,} out",
+        f"cost    {dollars(result['cost_usd'])}{cost}",
+        f"run     {result['run']}\n",
+        sep="\n",
+        file=sys.stderr,
+    )
+    if not result["requests"]:
+        print("No call came, or none had a key that this proxy takes.", file=sys.stderr)
+    print_findings(result["insights"][:_FINDINGS], sys.stderr)

@@ -1,0 +1,105 @@
+"""Agents that go round: the same tool calls with the same results, or the same request."""
+
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from proxy.config.policies import LoopSettings
+from proxy.metering.fingerprints import Calling, Part
+from proxy.policy.matching import Condition
+
+LONGEST_CYCLE = 8
+"""In tool calls."""
+REPEAT_GAP_S = 300
+MAX_REMEMBERED = 20_000
+_MAX_CHAINS = 2000
+_MAX_EXCHANGES = 1024
+
+
+class LoopRule:
+    def __init__(self, settings: LoopSettings) -> None:
+        self.settings = settings
+        self.condition = Condition(settings.match)
+
+
+class Loop(NamedTuple):
+    cause: str
+    repeats: int
+    identity: int
+
+
+def exchanges(parts: Sequence[Part], answered: Sequence[Calling] = ()) -> Iterator[int]:
+    """A hash of each call with its result, the latest first, back to the user's last word.
+
+    `answered` are calls in an answer that the provider keeps, and the prompt therefore lacks.
+    """
+    waiting: dict[int, list[int]] = {}
+
+    def paired(calls: Sequence[Calling]) -> Iterator[int]:
+        for call in reversed(calls):
+            if results := waiting.get(call.id):
+                yield hash((call.signature, results.pop(0)))
+
+    for part in reversed(parts):
+        if part.is_users and part.kind != "system":
+            return
+        for id_, result in reversed(part.results):
+            waiting.setdefault(id_, []).append(result)
+        if part.calls:
+            yield from paired(part.calls)
+    yield from paired(answered)
+
+
+def tool_loop(latest_first: Iterator[int], enough: int) -> Loop | None:
+    """The cycle that the exchanges end in, if it has come `enough` times."""
+    seen = list(islice(latest_first, 2 * LONGEST_CYCLE))
+    for length in range(1, len(seen) // 2 + 1):
+        if seen[0] != seen[length] or seen[:length] != seen[length : 2 * length]:
+            continue
+        seen += islice(latest_first, max(min(length * enough, _MAX_EXCHANGES) - len(seen), 0))
+        run = next((n for n in range(length, len(seen)) if seen[n] != seen[n - length]), len(seen))
+        if run // length >= enough:
+            return Loop("tool_call", run // length, min(seen[:length]))
+    return None
+
+
+class Repeats:
+    """How often each request has been answered, one answer after another."""
+
+    def __init__(self) -> None:
+        self._answered: OrderedDict[int, tuple[int, float]] = OrderedDict()
+
+    def before(self, request: int, now: float) -> int:
+        count, at = self._answered.get(request, (0, now))
+        return count if now - at <= REPEAT_GAP_S else 0
+
+    def note(self, request: int, before: int, now: float) -> None:
+        """Copies that were sent together, as for samples, count as one."""
+        self._answered[request] = max(before + 1, self.before(request, now)), now
+        self._answered.move_to_end(request)
+        if len(self._answered) > MAX_REMEMBERED:
+            self._answered.popitem(last=False)
+
+
+class Chain(NamedTuple):
+    """What a stored response hides from the request that continues it."""
+
+    calls: tuple[Calling, ...]
+    exchanges: tuple[int, ...]
+
+
+class Chains:
+    def __init__(self) -> None:
+        self._chains: OrderedDict[int, Chain] = OrderedDict()
+
+    def get(self, response: int) -> Chain | None:
+        return self._chains.get(response)
+
+    def put(
+        self, response: int, calls: tuple[Calling, ...], latest_first: Iterator[int], enough: int
+    ) -> None:
+        most = min(LONGEST_CYCLE * enough, _MAX_EXCHANGES // 4)
+        self._chains[response] = Chain(calls, tuple(islice(latest_first, most)))
+        if len(self._chains) > _MAX_CHAINS:
+            self._chains.popitem(last=False)

@@ -1,0 +1,90 @@
+"""Prices recorded usage again: on other models, or under the present configuration."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+from analytics.money import to_nanos
+from analytics.record import Item
+from proxy.config.settings import Settings
+from proxy.dialects.facts import Usage
+from proxy.metering.price_list import PriceList
+from proxy.metering.pricing import LOCAL, Account, Pricer
+from proxy.policy.matching import any_of
+from proxy.problem import Problem
+
+Row = Mapping[str, Any]
+
+
+@dataclass
+class Line:
+    model: str
+    priced_as: str
+    attempts: int = 0
+    recorded: int = 0
+    repriced: int = 0
+    unpriced_before: int = 0
+    unpriced_after: int = 0
+
+
+class WhatIf:
+    def __init__(self, settings: Settings, swaps: Mapping[str, str]) -> None:
+        """`swaps` gives, for a model or a glob, another as MODEL or UPSTREAM/MODEL."""
+        self._pricer = Pricer(PriceList(), settings.prices)
+        self._accounts = {
+            name: self._pricer.account(name, table) for name, table in settings.upstreams.items()
+        }
+        self._accounts[LOCAL] = Account(LOCAL, "", Decimal(1), {}, "")
+        self._swaps = [
+            (name, any_of([name], True), self._sellers(to)) for name, to in swaps.items()
+        ]
+        self.unmatched = set(swaps)
+
+    @property
+    def sizes(self) -> list[int]:
+        return self._pricer.price_list.tier_starts()
+
+    def _sellers(self, target: str) -> tuple[str, list[Account]]:
+        name, _, model = target.partition("/")
+        if name in self._accounts and (model or name == LOCAL):
+            model, accounts = model or name, [self._accounts[name]]
+        else:
+            model, accounts = target, [a for a in self._accounts.values() if a.name != LOCAL]
+        now = datetime.now(UTC)
+        if not (sellers := [a for a in accounts if self._pricer.ceiling(a, model, {}, now)]):
+            raise Problem(
+                f"no upstream has a price for {target!r}: check the name, or add [prices]"
+            )
+        return model, sellers
+
+    def lines(self, rows: Iterable[Row]) -> list[Line]:
+        lines: dict[tuple[str, str], Line] = {}
+        for row in rows:
+            priced_as, nanos = self._price(row)
+            line = lines.setdefault((row["model"], priced_as), Line(row["model"], priced_as))
+            line.attempts += row["attempts"]
+            line.recorded += to_nanos(Decimal(row["cost_usd"]))
+            line.repriced += nanos or 0
+            line.unpriced_before += row["attempts"] * (row["cost_source"] == "unpriced")
+            line.unpriced_after += row["attempts"] * (nanos is None)
+        return sorted(lines.values(), key=lambda line: (-line.recorded, line.model))
+
+    def _price(self, row: Row) -> tuple[str, int | None]:
+        gone = Account(row["upstream"], row["provider"], Decimal(1), {}, "")
+        account, tier = self._accounts.get(row["upstream"], gone), row["tier"]
+        asked, model, own = row["requested_model"], row["model"], row["item_model"]
+        swap = next((s for s in self._swaps if s[1].match(model) or s[1].match(asked)), None)
+        if swap:
+            self.unmatched.discard(swap[0])
+        elif row["cost_source"] == "provider":  # which said what it cost
+            return model, to_nanos(Decimal(row["cost_usd"]))
+        if swap and own in ("", model):  # an image model that it used stays as it was
+            (model, sellers), own, was = swap[2], "", account
+            account, asked = was if was in sellers else sellers[0], model
+            tier = tier if account.provider == was.provider else {}
+        counts = row["counts"] | {"context_tokens": row["context_tokens"], "requests": row["items"]}
+        time = datetime.fromisoformat(row["bucket"])
+        price = self._pricer.price(account, asked, model, Usage([Item(own, counts)], tier), time)
+        return swap[2][0] if swap else model, price.nanos

@@ -1,0 +1,107 @@
+"""What is remembered of a part of a prompt: its count, and keyed hashes. Never its text."""
+
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+import msgspec
+from xxhash import xxh3_64_intdigest
+
+from proxy.dialects.loose import mapping, mappings
+from proxy.dialects.parts import Kind, Spelled
+from proxy.dialects.tool_use import ToolCall, declared, tool_use
+
+MAX_TOOLS = 512
+_MAX_CALLS = 64
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+_encode_sorted = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
+
+
+class Calling(NamedTuple):
+    id: int
+    tool: str
+    signature: int
+    """Of the tool and its arguments."""
+
+
+class Toolset(NamedTuple):
+    tokens: dict[str, int]
+    """By each tool's fingerprint, in order."""
+    unordered: int
+    """The same for the same tools in any order."""
+
+
+class Part(msgspec.Struct, gc=False):
+    kind: Kind
+    tokens: int
+    is_open: bool
+    digest: int = 0
+    """Of what the model reads, so it is the same wherever a cache's marker moves."""
+    marked_s: int = 0
+    """The lifetime that its cache_control asks for, if it has one."""
+    is_users: bool = False
+    calls: tuple[Calling, ...] = ()
+    results: tuple[tuple[int, int], ...] = ()
+    """The id of each one's call, and the hash of its content."""
+    toolset: Toolset | None = None
+
+
+class Fingerprinter:
+    def __init__(self, key: bytes) -> None:
+        self._key = key
+        self.seed = int.from_bytes(blake2b(b"parts", key=key, digest_size=8).digest())
+
+    def of(self, data: bytes | str) -> int:
+        """Quick, and for memory alone."""
+        return xxh3_64_intdigest(data if type(data) is bytes else _bytes(data), self.seed)
+
+    def stored(self, name: str) -> str:
+        """Fit to be stored."""
+        return blake2b(_bytes(name), key=self._key, digest_size=6).hexdigest()
+
+    def part(self, value: Any, spelled: Spelled, tokens: int) -> Part:
+        part = Part(spelled.kind, tokens, spelled.open_ended, marked_s=_marked_s(value))
+        if spelled.kind == "tools" and (tools := declared(value)[:MAX_TOOLS]):
+            return self._tools(part, tools, tokens - spelled.extra, len(value))
+        read = _bytes("\0".join(spelled.texts))
+        part.digest = self.of(read + _encode(spelled.media) if spelled.media else read)
+        turn = mapping(value)
+        is_plain = len(turn) == 2 and type(turn.get("content")) is str
+        if spelled.kind == "tool_results" or (spelled.kind == "history" and not is_plain):
+            calls, results = tool_use(turn)
+            part.calls = tuple(map(self.calling, calls[:_MAX_CALLS]))
+            part.results = tuple(
+                (self.of(each.id), self.of(_encode(each.content))) for each in results[:_MAX_CALLS]
+            )
+        part.is_users = turn.get("role", "user") == "user" and not (part.calls or part.results)
+        part.is_users &= turn.get("type", "message") == "message"
+        return part
+
+    def calling(self, call: ToolCall) -> Calling:
+        signature = self.of(_encode_sorted([call.name, call.arguments]))
+        return Calling(self.of(call.id), self.stored(call.name), signature)
+
+    def _tools(self, part: Part, tools: list[tuple[str, Any]], tokens: int, entries: int) -> Part:
+        """Their tokens are shared out by their lengths."""
+        written = [_encode(fields) for _, fields in tools]
+        whole, digests = sum(map(len, written)), [*map(self.of, written)]
+        shares = {
+            self.stored(name): tokens * len(text) // whole
+            for (name, _), text in zip(tools, written, strict=True)
+        }
+        part.digest = hash((entries, *digests)) % 2**64
+        part.toolset = Toolset(shares, hash((entries, *sorted(digests))))
+        return part
+
+
+def _marked_s(value: Any) -> int:
+    """A marker is on a block of a message, of the system prompt, or of the tools."""
+    blocks = value.get("content") if type(value) is dict else value
+    if type(blocks) is not list:
+        return 0
+    markers = [block["cache_control"] for block in mappings(blocks) if block.get("cache_control")]
+    return max([3600 if mapping(each).get("ttl") == "1h" else 300 for each in markers], default=0)
+
+
+def _bytes(text: Any) -> bytes:
+    data: bytes = text.encode(errors="replace")
+    return data

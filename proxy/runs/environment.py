@@ -1,0 +1,64 @@
+"""The SDKs' variables, pointed at a run."""
+
+import re
+from collections.abc import Mapping
+from urllib.parse import urlsplit
+
+from proxy.config.settings import BUILT_IN_UPSTREAMS, Settings
+from proxy.config.values import is_loopback
+from proxy.problem import Problem
+from proxy.runs.marking import PATH, PREFIX
+
+_VARIABLES = {
+    "OPENAI_BASE_URL": ("openai", "/v1"),
+    "OPENAI_API_BASE": ("openai", "/v1"),
+    "ANTHROPIC_BASE_URL": ("anthropic", ""),
+    "GOOGLE_GEMINI_BASE_URL": ("gemini", ""),
+    "AZURE_OPENAI_ENDPOINT": ("azure", ""),
+}
+
+
+def paths_for(
+    settings: Settings, environment: Mapping[str, str], proxy_url: str | None
+) -> dict[str, str]:
+    """What follows the run's address in each variable. A call must go where it would have gone."""
+    has_azure = any(upstream.api == "azure" for upstream in settings.upstreams.values())
+    paths: dict[str, str] = {}
+    for name, (api, usual) in _VARIABLES.items():
+        if url := environment.get(name, "").strip().rstrip("/"):
+            paths[name] = _path(settings, name, url, proxy_url)
+        elif name == "OPENAI_API_BASE":  # which some libraries read first
+            paths[name] = paths["OPENAI_BASE_URL"]
+        elif api != "azure" or has_azure:
+            paths[name] = usual
+    return paths
+
+
+def _path(settings: Settings, name: str, url: str, proxy_url: str | None) -> str:
+    api, usual = _VARIABLES[name]
+    try:
+        parts = urlsplit(url)
+        ports = {settings.listen.port, proxy_url and urlsplit(proxy_url).port}
+        is_ours = is_loopback(parts.hostname or "") and parts.port in ports - {None}
+    except ValueError:
+        raise Problem(f"{name} is not a URL") from None
+    if outer := PATH.match(parts.path):
+        if not outer[1].startswith("n"):
+            raise Problem("this is inside a run that has a budget, which its calls would escape")
+        return parts.path[outer.end() :]
+    if is_ours:
+        return parts.path
+    for upstream, table in settings.upstreams.items():
+        if table.base_url == url and table.api in (api, "azure"):
+            return usual if upstream == api or api == "azure" else f"/{upstream}{usual}"
+    if url == BUILT_IN_UPSTREAMS.get(api, {}).get("base_url"):
+        return usual
+    shown = re.sub(r"//[^/]*@", "//", url.partition("?")[0])
+    raise Problem(
+        f"{name} is {shown}, which is no upstream's base_url, so the calls would go elsewhere: "
+        "add it under [upstreams], or unset the variable"
+    )
+
+
+def pointed_at(paths: Mapping[str, str], proxy_url: str, run: str) -> dict[str, str]:
+    return {name: f"{proxy_url}{PREFIX}{run}{path}" for name, path in paths.items()}
