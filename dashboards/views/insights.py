@@ -13,8 +13,8 @@ _WORDS = {
         "Keep the system prompt fixed, and move dates and other changing text to the last message.",
     ),
     "cache_miss:tools_changed": (
-        _CACHE + "the tools changed",
-        "Send the same tools on every turn, and restrict them with tool_choice.",
+        _CACHE + "the tools or the schema changed",
+        "Send the same tools and answer schema on every turn. tool_choice can restrict tools.",
     ),
     "cache_miss:tools_reordered": (
         _CACHE + "the tools were reordered",
@@ -142,7 +142,7 @@ _LOOPS = Panel(
     width=8,
     sql=f"""{RANGE}
 SELECT count() AS calls, countIf(error = 'loop_detected') AS refused
-FROM {RECORDS} AND has(findings.kind, 'loop')""",
+FROM {RECORDS} AND {PAID} AND has(findings.kind, 'loop')""",
 )
 
 _MISSES = Panel(

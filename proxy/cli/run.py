@@ -57,6 +57,8 @@ def run(
     file = find_file(config)
     settings = load(file, data_dir=data_dir)
     usd = None if budget is None else checked("--budget", Amount, budget.removeprefix("$"))
+    if usd is None and enforce is Enforce.SOFT:
+        raise Problem("--enforce needs a --budget")
     folder, id_ = DataFolder(settings.data_dir), marking.new_run(None if usd is None else enforce)
     paths = paths_for(settings, os.environ, last.url if (last := folder.server()) else None)
     if json_file:
@@ -71,13 +73,23 @@ def run(
             result |= _result(settings, note, id_, started)
             if json_file:
                 json_file.write_text(json.dumps(result, indent=2) + "\n")
-            _print_result(result)
+            with _unless_unread():
+                _print_result(result)
         except (Problem, OSError) as problem:
-            print(
-                printable(f"meterhouse: the run's cost can't be shown: {problem}"), file=sys.stderr
-            )
+            said = printable(f"meterhouse: the run's cost can't be shown: {problem}")
+            with _unless_unread():
+                print(said, file=sys.stderr)
             status = status or 1
     end_as(status)
+
+
+@contextlib.contextmanager
+def _unless_unread() -> Iterator[None]:
+    """A reader that has gone, as `head` does, must not change the exit status."""
+    try:
+        yield
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 @contextlib.contextmanager

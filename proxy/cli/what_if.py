@@ -50,6 +50,8 @@ def what_if(
 
     settings = settings_from(config, data_dir)
     swaps = {a: b.strip() for a, b in pairs_from("--model", model, "A=B").items()}
+    if not all([*swaps, *swaps.values()]):
+        raise Problem("--model takes A=B, with a model on each side")
     pricing = WhatIf(settings, swaps)
     params = selected(since, until, timezone, where) | {"sizes": ",".join(map(str, pricing.sizes))}
     lines = pricing.lines(ask(settings, "usage", params)["rows"])

@@ -73,16 +73,17 @@ def compare(
         return min(before.input_tokens, turn.input_tokens), None
     pairs = enumerate(zip(earlier, turn.messages, strict=False))
     change = next((place for place, (old, new) in pairs if old != new), len(turn.messages))
-    if len(turn.messages) > len(earlier) and turn.input_tokens >= before.input_tokens:
-        return before.input_tokens, change
-    # It has shrunk or branched, so only what it still has was there to be read.
     known = set(earlier)
     kept = [part for part in messages[change:] if part.digest in known]
+    has_grown = len(turn.messages) > len(earlier) and turn.input_tokens >= before.input_tokens
+    if kept and has_grown:
+        return before.input_tokens, change
+    # It has shrunk or branched, so only what it still has was there to be read.
     if not kept and (before.model, before.account) != (turn.model, turn.account):
         return 0, None
-    return scaled(
-        turn, [*head, *messages[:change], *kept], [*head, *messages]
-    ), change if kept else None
+    possible = scaled(turn, [*head, *messages[:change], *kept], [*head, *messages])
+    is_rewritten = bool(kept) or (has_grown and change > 1)
+    return min(possible, before.input_tokens), change if is_rewritten else None
 
 
 def scaled(turn: Turn, some: Sequence[Part], whole: Sequence[Part]) -> int:

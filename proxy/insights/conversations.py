@@ -9,7 +9,7 @@ from msgspec import Struct
 MAX_BYTES = 24 * 2**20
 MAX_MESSAGES = 4096
 """A longer conversation is not followed."""
-_THREADS = 6
+_THREADS = 32
 """How many conversations can share a session or a message, as sub-agents do."""
 _TAIL = 32
 """How far from a request's end the last message of the one before is looked for."""
@@ -48,8 +48,9 @@ class Conversations:
     def before(self, scope: int, has_session: bool, turn: Turn) -> Turn | None:
         """The earlier turn that shares the most messages with this one, if they are akin."""
         candidates = [*self._candidates(scope, has_session, turn)]
-        longest = max(reversed(candidates), key=lambda each: len(each.messages), default=None)
-        if longest is None or turn.continues(longest):
+        continued = filter(turn.continues, reversed(candidates))
+        longest = max(continued, key=lambda each: len(each.messages), default=None)
+        if not candidates or (longest and len(longest.messages) > 1):
             return longest
         ours, best, most = set(turn.messages), None, (0, 0.0)
         for earlier in candidates:

@@ -10,7 +10,7 @@ from proxy.metering.fingerprints import Calling, Part
 from proxy.policy.matching import Condition
 
 LONGEST_CYCLE = 8
-"""In tool calls."""
+"""In turns."""
 REPEAT_GAP_S = 300
 MAX_REMEMBERED = 20_000
 _MAX_CHAINS = 2000
@@ -30,25 +30,32 @@ class Loop(NamedTuple):
 
 
 def exchanges(parts: Sequence[Part], answered: Sequence[Calling] = ()) -> Iterator[int]:
-    """A hash of each call with its result, the latest first, back to the user's last word.
+    """A hash of each turn's calls and results, the latest first, back to the user's last word.
 
     `answered` are calls in an answer that the provider keeps, and the prompt therefore lacks.
     """
     waiting: dict[int, list[int]] = {}
+    turn: list[int] = []
 
-    def paired(calls: Sequence[Calling]) -> Iterator[int]:
+    def pair(calls: Sequence[Calling]) -> None:
         for call in reversed(calls):
             if results := waiting.get(call.id):
-                yield hash((call.signature, results.pop(0)))
+                turn.append(hash((call.signature, results.pop(0))))
 
     for part in reversed(parts):
         if part.is_users and part.kind != "system":
-            return
+            break
+        if part.results and turn:
+            yield hash(tuple(sorted(turn)))
+            turn.clear()
         for id_, result in reversed(part.results):
             waiting.setdefault(id_, []).append(result)
         if part.calls:
-            yield from paired(part.calls)
-    yield from paired(answered)
+            pair(part.calls)
+    else:
+        pair(answered)
+    if turn:
+        yield hash(tuple(sorted(turn)))
 
 
 def tool_loop(latest_first: Iterator[int], enough: int) -> Loop | None:

@@ -41,7 +41,7 @@ class Part(msgspec.Struct, gc=False):
     is_users: bool = False
     calls: tuple[Calling, ...] = ()
     results: tuple[tuple[int, int], ...] = ()
-    """The id of each one's call, and the hash of its content."""
+    """The id of each one's call, and the hash of its content and of any words beside it."""
     toolset: Toolset | None = None
 
 
@@ -69,8 +69,10 @@ class Fingerprinter:
         if spelled.kind == "tool_results" or (spelled.kind == "history" and not is_plain):
             calls, results = tool_use(turn)
             part.calls = tuple(map(self.calling, calls[:_MAX_CALLS]))
+            said = _said_beside(turn) if results else []
             part.results = tuple(
-                (self.of(each.id), self.of(_encode(each.content))) for each in results[:_MAX_CALLS]
+                (self.of(each.id), self.of(_encode([each.content, said])))
+                for each in results[:_MAX_CALLS]
             )
         part.is_users = turn.get("role", "user") == "user" and not (part.calls or part.results)
         part.is_users &= turn.get("type", "message") == "message"
@@ -91,6 +93,17 @@ class Fingerprinter:
         part.digest = hash((entries, *digests)) % 2**64
         part.toolset = Toolset(shares, hash((entries, *sorted(digests))))
         return part
+
+
+def _said_beside(turn: dict[str, Any]) -> list[Any]:
+    """Some clients put the user's next message in the turn that has the results."""
+    if turn.get("role") != "user":
+        return []
+    return [
+        each["text"]
+        for each in mappings(turn.get("content") or turn.get("parts"))
+        if "text" in each
+    ]
 
 
 def _marked_s(value: Any) -> int:

@@ -81,7 +81,8 @@ def _follow(
     scope = hash((owner, caller.user, caller.session))
     before = conversations.before(scope, bool(caller.session), turn)
     possible, change = compare(before, turn, head, messages) if before else (0, None)
-    conversations.add(scope, bool(caller.session), turn, before)
+    is_branch = before and change is None and not turn.continues(before)
+    conversations.add(scope, bool(caller.session), turn, None if is_branch else before)
     if rules.needs_marker and not turn.has_marker:
         # Separate calls with one long system prompt could share it too.
         alike = hash((turn.account, turn.model, turn.tools, turn.system))

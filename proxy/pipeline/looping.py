@@ -28,7 +28,8 @@ async def check_for_loop(ctx: Context) -> None:
     caller, services = ctx.caller, ctx.services
     if ctx.request.headers.get("x-stainless-retry-count", "0") == "0":
         asked = services.counter.fingerprinter.of(ctx.body.data)
-        ctx.digest = hash((caller.key, caller.user, caller.session, ctx.request.raw_path, asked))
+        who = caller.key, caller.user, caller.session, *caller.tags.items()
+        ctx.digest = hash((who, ctx.request.raw_path, asked))
         ctx.answered_before = services.memory.repeats.before(ctx.digest, ctx.started)
     matching = services.loops.all and services.loops.matching(ctx.facts(ctx.targets[0]))
     rules = [rule.settings for rule in matching] or _USUAL

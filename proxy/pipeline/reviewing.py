@@ -11,6 +11,9 @@ from proxy.pipeline.caching import cache_miss
 from proxy.pipeline.context import Call, Context
 from proxy.pipeline.looping import continued, note_loop
 
+_LABEL_TOKENS = 4
+"""A cap this low is meant, as by a classifier."""
+
 
 def review(ctx: Context, record: Record) -> None:
     """It never raises: a defect here must cost neither the record nor the answer."""
@@ -45,7 +48,7 @@ def _review(ctx: Context, call: Call, record: Record) -> None:
         if miss and (better := _note_miss(ctx, call, attempt, miss, record)):
             read = attempt.cache_read_tokens + miss.tokens
             costs = anatomy(counted, attempt.input_tokens, read, better.kinds)
-        if call.reading.is_truncated:
+        if call.reading.is_truncated and not 0 < attempt.output_tokens <= _LABEL_TOKENS:
             record.findings.append(_truncation(call, attempt, price))
     if "tools" in counted:
         _note_tools(ctx, call, record, costs.get("tools", 0))

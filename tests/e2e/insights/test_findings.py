@@ -178,6 +178,29 @@ def test_a_sub_agent_in_the_same_session_is_a_conversation_of_its_own(start, dia
     assert main.found() == []
 
 
+def test_many_conversations_that_start_alike(start, session):
+    """Each is told apart by its second message, and reads all of its own last turn."""
+    agents = [
+        start(session.agent.dialect, session.headers["x-meterhouse-session"]) for _ in range(9)
+    ]
+    for n, each in enumerate(agents):
+        each.agent.steps = [prose("the project's rules", 9), prose(f"errand{n}", 3000)]
+        each.agent.system, each.agent.tools = "Be brief.", [f"{CANARY}_read"]
+    for turn in range(3):
+        for n, each in enumerate(agents):
+            each.turn(2560 + 256 * n + 3840 * turn, turn and 256 * n + 3840 * turn - 1280)
+            each.agent.use(0, result=prose(f"{n}-{turn}"))
+    assert session.found() == []
+
+
+def test_unrelated_calls_had_nothing_to_read(session):
+    session.agent.system, session.agent.tools = "Be brief.", []
+    for tokens, files in ((5120, "a"), (6400, "bc")):
+        session.agent.steps = ["Review these files.", *(prose(name, 3000) for name in files)]
+        session.turn(tokens)
+    assert session.found() == []
+
+
 @pytest.mark.parametrize("cycle", [1, 3])
 def test_a_loop_is_flagged_at_its_tenth_round(session, cycle):
     session.agent.tools.pop()
@@ -211,6 +234,28 @@ def test_a_rule_refuses_a_loop_until_the_user_speaks(start, dialect, provider):
     assert len(provider.seen) == 3
     session.agent.steps.append("Try another way.")
     assert session.turn(headers=STOP).status == 200
+
+
+def test_words_beside_the_results_end_a_loop_unless_they_repeat_too(start, proxy):
+    session = start(MESSAGES)
+    for _ in range(4):
+        session.agent.use(0, "a", "the same")
+    path, body = session.agent.request()
+    for message in body["messages"][2::2]:
+        message["content"].append({"type": "text", "text": "A reminder."})
+    assert proxy.send(path, body, session.headers | STOP).status == 429
+    body["messages"][-1]["content"].append({"type": "text", "text": "Try another way."})
+    assert proxy.send(path, body, session.headers | STOP).status == 200
+
+
+def test_alike_calls_in_one_turn_are_no_loop(start, proxy):
+    session = start(RESPONSES)
+    for _ in range(6):
+        session.agent.use(0, "down", "ok")
+    path, body = session.agent.request()
+    task, *items = body["input"]
+    body["input"] = [task, *items[::2], *items[1::2]]
+    assert proxy.send(path, body, session.headers | STOP).status == 200
 
 
 def test_a_loop_through_stored_responses(start, provider):
@@ -258,7 +303,9 @@ def test_one_request_again_and_again(start, dialect):
     for _ in range(12):
         session.turn(100)
     assert session.found() == [("duplicate", "", 8 * 6000), ("loop", "request", 3 * 6000)]
-    assert session.turn(100, headers=STOP).error == (429, "loop_detected")
+    assert [session.turn(100, headers=STOP).status for _ in range(4)] == [200, 200, 200, 429]
+    another = {"x-meterhouse-tags": "stop=yes,customer=another"}
+    assert session.turn(100, headers=another).status == 200
 
 
 def test_anatomy_and_unused_tools(start, dialect):

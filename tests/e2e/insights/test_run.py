@@ -115,6 +115,16 @@ def test_the_command_has_the_terminal_and_gets_ctrl_c_once(new_proxy):
     assert (os.waitpid(pid, 0)[1], b"got 1" in shown) == (0, True), shown
 
 
+def test_the_exit_status_outlives_the_reader_of_the_summary(new_proxy):
+    proxy = new_proxy().start()
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [proxy.program, "run", *_python("raise SystemExit(5)")]
+    status = subprocess.call(command, cwd=proxy.folder, env=proxy.env, stderr=writing)
+    os.close(writing)
+    assert status == 5
+
+
 def test_a_base_url_that_is_set_keeps_its_destination_or_is_refused(new_proxy, provider):
     proxy = new_proxy(
         'upstreams.other = { base_url = "PROVIDER/other/v1", provider = "openai" }'
@@ -133,6 +143,7 @@ def test_mistakes(new_proxy):
     proxy = new_proxy().start()
     assert proxy.run("run", "no-such-command").returncode == 127
     assert "--budget" in proxy.run("run", "--budget", "-1", "true").stderr
+    assert "needs a --budget" in proxy.run("run", "--enforce", "soft", "true").stderr
     done = proxy.run("run", "--json", "no/folder.json", "echo", "ran")
     assert (done.returncode, done.stdout) == (1, "")
     broken = new_proxy('upstreams.x = { base_url = "PROVIDER", provider = "opnai" }')
