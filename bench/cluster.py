@@ -10,9 +10,9 @@ from statistics import median
 import psutil
 
 from bench import gateways
-from bench.__main__ import REQUESTS_A_TURN, TURNS, request_us
 from bench.gateways import Gateway, load
 from bench.panels import relaying
+from bench.workloads import REQUESTS_A_TURN, TURNS, request_us
 from tests.harness.clickhouse import ClickHouse
 from tests.harness.valkey import Valkey
 

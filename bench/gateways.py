@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import socket
 import sqlite3
 import subprocess
@@ -9,7 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ import psutil
 
 from bench.load import CONNECTIONS, callers, secret, send, small_request
 
-_ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[1]
 _WAIT_S = 120
 _CONFIG = """
 listen = "127.0.0.1:{port}"
@@ -41,6 +42,12 @@ class Gateway:
     process: psutil.Process
     keys: int = 1
     users: int = 1
+    headers: dict[str, str] = field(default_factory=dict)
+    slowness: int = 1
+    """It is given that much less work, so that a round doesn't take minutes."""
+
+    def callers(self) -> Iterator[dict[str, str]]:
+        return (own | self.headers for own in callers(self.keys, self.users))
 
     def cpu_s(self) -> float:
         """User and system time, of every thread and every child."""
@@ -73,19 +80,22 @@ class Meterhouse(Gateway):
 
 
 def load(gateway: Gateway, count: int, chunks: int | None = None) -> None:
-    bodies = [small_request(stream=bool(chunks)) for _ in range(count)]
-    requests = zip(bodies, callers(gateway.keys, gateway.users), strict=False)
+    bodies = [small_request(chunks) for _ in range(count)]
+    requests = zip(bodies, gateway.callers(), strict=False)
     send(gateway.port, requests, CONNECTIONS, chunks)
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
 
 
 @contextlib.contextmanager
-def _running(port: int, *command: str | Path) -> Iterator[psutil.Process]:
-    with subprocess.Popen(command, cwd=_ROOT, stdout=subprocess.DEVNULL) as process:
+def running(
+    port: int, *command: str | Path, env: dict[str, str] | None = None
+) -> Iterator[psutil.Process]:
+    own = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ} | (env or {})
+    with subprocess.Popen(command, cwd=ROOT, env=own, stdout=subprocess.DEVNULL) as process:
         try:
             deadline = time.monotonic() + _WAIT_S
             while not _is_listening(port):
@@ -104,27 +114,33 @@ def _is_listening(port: int) -> bool:
 
 @contextlib.contextmanager
 def provider() -> Iterator[Gateway]:
-    port = _free_port()
-    with _running(port, sys.executable, "-m", "bench.provider", str(port)) as process:
+    port = free_port()
+    with running(port, sys.executable, "-m", "bench.provider", str(port)) as process:
         yield Gateway("direct", port, process)
 
 
 @contextlib.contextmanager
 def floor(upstream: str) -> Iterator[Gateway]:
-    port = _free_port()
-    with _running(port, sys.executable, "-m", "bench.floor", str(port), upstream) as process:
+    port = free_port()
+    with running(port, sys.executable, "-m", "bench.floor", str(port), upstream) as process:
         yield Gateway("floor", port, process)
 
 
 @contextlib.contextmanager
 def meterhouse(
-    upstream: str, keys: int = 10, users: int = 10, store: Path | None = None, settings: str = ""
+    upstream: str,
+    keys: int = 10,
+    users: int = 10,
+    store: Path | None = None,
+    settings: str = "",
+    traces: bool = False,
 ) -> Iterator[Meterhouse]:
     """With keys, it has a hard budget and a rate limit too, as in production.
 
     `store` is an embedded store to start from.
     """
-    port, program = _free_port(), Path(sys.executable).with_name("meterhouse")
+    port, program = free_port(), Path(sys.executable).with_name("meterhouse")
+    env = {"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"{upstream}/v1/traces"} if traces else {}
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "meterhouse.toml")
         lines = "".join(f'keys.k{n}.secret = "{secret(n)}"\n' for n in range(keys))
@@ -138,8 +154,8 @@ def meterhouse(
             Path(folder, "data").mkdir()
             Path(folder, "data", "clickhouse").symlink_to(store)
         for is_seeded in (False, True):
-            with _running(port, program, "serve", "--config", config) as process:
-                gateway = Meterhouse("meterhouse", port, process, keys, users)
+            with running(port, program, "serve", "--config", config, env=env) as process:
+                gateway = Meterhouse("Meterhouse", port, process, keys, users)
                 gateway.finish()
                 if is_seeded:
                     yield gateway

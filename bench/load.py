@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import time
 from collections.abc import Iterator
 
 import aiohttp
@@ -41,10 +42,10 @@ def callers(keys: int, users: int) -> Iterator[dict[str, str]]:
         yield {"Authorization": f"Bearer {key}", "x-meterhouse-user": user}
 
 
-def small_request(stream: bool = False) -> bytes:
+def small_request(chunks: int | None = None) -> bytes:
     """About 1 KB."""
     turns = [{"role": "system", "content": prose(300)}, {"role": "user", "content": prose(620)}]
-    streaming = {"stream": True} if stream else {}
+    streaming = {"stream": True, "max_tokens": chunks} if chunks else {}
     return json.dumps({"model": "gpt-4o", "messages": turns, **streaming}).encode()
 
 
@@ -81,22 +82,26 @@ class Conversation:
 Request = tuple[bytes, dict[str, str]]
 
 
-def send(port: int, requests: Iterator[Request], connections: int, chunks: int | None) -> None:
-    """Send every request once, and raise unless each gets a whole answer."""
-    uvloop.run(_send(port, requests, connections, chunks))
+def send(
+    port: int, requests: Iterator[Request], connections: int, chunks: int | None
+) -> list[float]:
+    """Send every request once, and return their seconds. Raise unless each gets a whole answer."""
+    return uvloop.run(_send(port, requests, connections, chunks))
 
 
 async def _send(
     port: int, requests: Iterator[Request], connections: int, chunks: int | None
-) -> None:
+) -> list[float]:
+    took = []
     url = f"http://127.0.0.1:{port}/v1/chat/completions"
-    headers = _HEADERS | ({"x-chunks": str(chunks)} if chunks else {})
 
     async def caller(session: aiohttp.ClientSession, delay_s: float) -> None:
         await asyncio.sleep(delay_s)
         for body, own in requests:
-            async with session.post(url, data=body, headers=headers | own) as answer:
+            start = time.perf_counter()
+            async with session.post(url, data=body, headers=_HEADERS | own) as answer:
                 data = await answer.read()
+            took.append(time.perf_counter() - start)
             if answer.status != 200 or (chunks and data.count(b" word") != chunks):
                 raise RuntimeError(f"a bad answer: {answer.status} {data[:200]!r}")
 
@@ -104,3 +109,4 @@ async def _send(
         # Streams start apart, or their chunks would arrive together and share a wake-up.
         delays = [0.01 * n / connections for n in range(connections)]
         await asyncio.gather(*(caller(session, delay) for delay in delays))
+    return took

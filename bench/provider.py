@@ -1,15 +1,22 @@
-"""A fake chat provider. The `x-chunks` header asks for a stream of that many, 10 ms apart."""
+"""A fake chat provider. `max_tokens` asks for a stream of that many chunks, 10 ms apart."""
 
 import asyncio
 import json
+import re
 
 from aiohttp import web
 
 from bench.serving import serve
 
 PACE_S = 0.01
+_CHUNKS = re.compile(rb'"max(?:_completion)?_tokens": ?(\d+)')
 _LARGE = 100_000
-_HEAD = {"id": "chatcmpl-B9MBs8CjcvOU2jLn4n570S5qMJKcT", "created": 1, "model": "gpt-4o-2024-08-06"}
+_HEAD = {
+    "object": "chat.completion",
+    "id": "chatcmpl-B9MBs8CjcvOU2jLn4n570S5qMJKcT",
+    "created": 1,
+    "model": "gpt-4o-2024-08-06",
+}
 _USAGE = {
     "prompt_tokens": 210,
     "completion_tokens": 60,
@@ -41,16 +48,18 @@ def _cached_answer(tokens: int) -> bytes:
 
 
 async def handle(request: web.BaseRequest) -> web.StreamResponse:
-    size = len(await request.content.read())
+    size = len(body := await request.content.read())
+    if request.path == "/v1/traces":
+        return web.Response()
     if size > _LARGE:
         return web.Response(body=_cached_answer(size // 4), content_type="application/json")
-    if "x-chunks" not in request.headers:
+    if not (asked := _CHUNKS.search(body)):
         return web.Response(body=_WHOLE, content_type="application/json")
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     await response.prepare(request)
-    for _ in range(int(request.headers["x-chunks"])):
+    for _ in range(int(asked[1])):
         await response.write(_PIECE)
-        await asyncio.sleep(PACE_S)
+        await asyncio.sleep(float(request.headers.get("x-pace-s", PACE_S)))
     await response.write_eof(_END)
     return response
 

@@ -49,7 +49,7 @@ def repair(data: bytes) -> bytes:
         data.decode()
     except UnicodeDecodeError:
         data = data.translate(_NOT_ASCII)
-    data = _NOT_FINITE.sub(lambda word: b"0" + b" " * (len(word[0]) - 1), data)
+    data = _NOT_FINITE.sub(lambda word: b"0.".ljust(len(word[0]), b"0"), data)
     return _SURROGATE.sub(rb"\\ue", data)
 
 

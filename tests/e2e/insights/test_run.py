@@ -7,6 +7,7 @@ import pty
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -85,7 +86,8 @@ def test_its_budget_and_the_standing_ones(new_proxy, enforce, passed):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_reaches_the_command_and_ends_us_as_it_did_that(new_proxy, number):
     proxy = new_proxy().start()
-    with _start(proxy, *_python(WAITER), start_new_session=True) as running:
+    heeded = partial(signal.signal, number, signal.SIG_DFL)  # a background job ignores SIGINT
+    with _start(proxy, *_python(WAITER), start_new_session=True, preexec_fn=heeded) as running:
         assert running.stdout.readline() == "up\n"
         running.send_signal(number)
         assert running.wait(60) == -number

@@ -1,0 +1,106 @@
+"""What must hold of our own parsers for any bytes, and some well-formed bytes to start from."""
+
+import contextlib
+import json
+
+from proxy.dialects.body import Body
+from proxy.dialects.endpoints import classify
+from proxy.dialects.framing import ArrayFramer, EventFramer
+from proxy.dialects.loose import load
+from proxy.dialects.reach import Doubt
+from proxy.dialects.translation.chat_request import Untranslatable
+from proxy.dialects.translation.translating import TRANSLATED, translate
+from proxy.metering.counting import Counter
+from tests.harness import answers
+from tests.harness.agents import Agent
+
+_ENDPOINTS = [classify("POST", dialect.request()[0]) for dialect in answers.DIALECTS]
+_COUNTER = Counter(b"fuzz")
+
+
+def _frames(framer, pieces):
+    frames = [frame for piece in pieces for frame in framer.feed(piece)] + [framer.finish()]
+    assert b"".join(raw for raw, _ in frames) == b"".join(pieces)
+    return [data for _, data in frames if data]
+
+
+def stream(data):
+    """No byte is lost, cuts change nothing, and no dialect's reader raises."""
+    step = len(data) % 7 + 1
+    pieces = [data[n : n + step] for n in range(0, len(data), step)]
+    for framer in (ArrayFramer, EventFramer):
+        events = _frames(framer(), [data])
+        assert events == _frames(framer(), pieces)
+    for endpoint in _ENDPOINTS:
+        reading = endpoint.dialect.reading()
+        for event in events:
+            reading.event(event)
+        usage = reading.usage()
+        counts = [n for item in usage.items for n in item.counts.values()] if usage else []
+        assert min([reading.estimated_output(), *counts]) >= 0
+
+
+def splice(data):
+    """One field changes, as another parser reads it, and no other."""
+    if not (body := Body.parse(data)):
+        return
+    body.repeated()
+    for name in ("model", "stream_options"):
+        if edited := body.splice(name, b'"new"'):
+            assert Body.parse(edited).get(name) == "new"
+            try:
+                before = json.loads(data)
+            except (ValueError, RecursionError):
+                continue
+            assert repr(json.loads(edited)) == repr(before | {name: "new"})
+
+
+def request(data):
+    """It is read, counted and translated, or else refused by name."""
+    if not (body := Body.parse(data)):
+        return
+    for endpoint in _ENDPOINTS:
+        model = endpoint.dialect.ask(body).model
+        assert _COUNTER.count_now(endpoint.dialect, body, model).total >= 0
+        with contextlib.suppress(Doubt):
+            endpoint.dialect.reach(body, model, True)
+    for template in TRANSLATED:
+        with contextlib.suppress(Untranslatable):
+            chat, writer = translate(template, body, "m", False, False, "id")
+            assert load(chat)["model"] == "m"
+            writer.read_whole(answers.encode(answers.chat(tool="look", words=["{}"])))
+            assert type(load(writer.whole(200, b""))) is dict
+
+
+def answer(data):
+    """Whatever a chat target sends is written back as JSON."""
+    events = _frames(EventFramer(), [data])
+    for template in TRANSLATED:
+        body = Body.parse(b'{"input": "Hi", "messages": [], "contents": []}')
+        streaming, whole = (translate(template, body, "m", s, False, "id")[1] for s in (1, 0))
+        written = b"".join([*map(streaming.event, events), streaming.end()])
+        assert all(type(load(each)) is dict for each in _frames(EventFramer(), [written]))
+        first = b"".join(events[:1])
+        assert type(load(whole.whole(502 if whole.read_whole(first) else 200, first))) is dict
+
+
+def _requests():
+    for dialect in answers.DIALECTS:
+        agent = Agent(dialect, dialect.model, "Be brief.", steps=["Go.", ("look", "a", "b")])
+        text = json.dumps(agent.request(True, cap=9, tool_choice="auto", temperature=0.5)[1])
+        yield text.replace("word ", "").encode()
+
+
+def _streams(dialects):
+    for dialect in dialects:
+        for tool in (None, "look"):
+            yield b"".join(dialect.stream(words=["{", "}"], tool=tool))
+        yield answers.event(dialect.whole(words=["{}"], tool="look"))
+
+
+SEEDS = {
+    stream: [*_streams(answers.DIALECTS)],
+    splice: [*_requests(), b'\xef\xbb\xbf {"mod\\u0065l" : NaN, "a": {"model": "\\ud800"}}'],
+    request: [*_requests()],
+    answer: [*_streams([answers.CHAT])],
+}
