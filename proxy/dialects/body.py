@@ -10,6 +10,8 @@ from msgspec import Raw
 
 from proxy.dialects.loose import UNREADABLE, load, repair
 
+MAX_FIELDS = 1000
+"""A body with more is neither searched for repeats nor edited."""
 _fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _elements = msgspec.json.Decoder(list[Raw]).decode
 _KEY = re.compile(rb'\s*[{,]\s*("(?:[^"\\]++|\\.)*+")\s*:\s*')
@@ -92,6 +94,8 @@ class Body:
 
     def _spans(self) -> list[_Span]:
         """Where each value lies. Walking the fields in order fails only if one was repeated."""
+        if len(self.fields) > MAX_FIELDS:
+            return []
         spans, position = [], 0
         for name, raw in self.fields.items():
             key = _KEY.match(self._readable, position)
@@ -108,6 +112,8 @@ class Body:
             while key := _KEY.match(self._readable, position):
                 position = _skip_value(text, key.end())[1]
                 spans.append(_Span(load(key[1]) or "", key.end(), position))
+                if len(spans) > MAX_FIELDS:
+                    return []
         except UNREADABLE:
             return []
         return spans

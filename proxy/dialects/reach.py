@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from proxy.dialects.body import Body
+from proxy.dialects.body import MAX_FIELDS, Body
 from proxy.dialects.loose import MAX_COUNT, code, mapping
 from proxy.dialects.reading import service_tier
 
@@ -56,6 +56,8 @@ class Reach(Struct, gc=False):
 
 def check_unambiguous(body: Body) -> None:
     """Raise Doubt if a field that a policy acts on is given twice, or `stream` is not boolean."""
+    if len(body.fields) > MAX_FIELDS:
+        raise Doubt(f"the body has over {MAX_FIELDS:,} fields")
     inner = (Body.parse(bytes(body.fields[name])) for name in _NESTED if name in body.fields)
     for each in (body, *filter(None, inner)):
         if repeated := _ACTED_ON.intersection(each.repeated()):

@@ -21,6 +21,8 @@ from proxy.runs import marking
 from proxy.upstreams.addressing import address
 
 _INLINE_BYTES = 2**20
+_MAX_COMMAS = 1_000_000
+"""It bounds a prompt's JSON values, which each take far more memory than their bytes."""
 
 
 async def parse(ctx: Context) -> None:
@@ -79,6 +81,8 @@ async def _read_body(ctx: Context) -> None:
     if ctx.size > limit:
         raise _too_large(ctx)
     if decoded and ctx.size > _INLINE_BYTES:
+        if ctx.endpoint.billing is Billing.INFERENCE and decoded.count(b",") > _MAX_COMMAS:
+            raise Failure("too_large", f"The body has over {_MAX_COMMAS:,} values or commas.")
         ctx.body = await asyncio.to_thread(Body.parse, decoded)
     elif decoded:
         ctx.body = Body.parse(decoded)
