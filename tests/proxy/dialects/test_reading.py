@@ -176,4 +176,4 @@ def test_no_shape_of_json_raises(document):
         for item in (reading.usage() or read(CHAT, answers.chat())).items:
             assert all(type(count) is int and count >= 0 for count in item.counts.values())
         if body := Body.parse(data):
-            assert Counter().count_now(dialect, body, dialect.ask(body).model).total >= 0
+            assert Counter(b"key").count_now(dialect, body, dialect.ask(body).model).total >= 0
