@@ -38,7 +38,7 @@ def _chunk(delta: dict[str, str], finish: str | None = None) -> bytes:
 
 _MESSAGE = {"role": "assistant", "content": "Here is a short answer. " * 10}
 _WHOLE = _document([{"index": 0, "message": _MESSAGE, "finish_reason": "stop"}], _USAGE)
-_PIECE = _chunk({"content": " word"})
+_PIECES = [_chunk({"content": f" word{n}"}) for n in range(10)]  # LiteLLM stops one that repeats
 _END = _chunk({}, "stop") + b"data: %s\n\ndata: [DONE]\n\n" % _document([], _USAGE)
 
 
@@ -57,8 +57,8 @@ async def handle(request: web.BaseRequest) -> web.StreamResponse:
         return web.Response(body=_WHOLE, content_type="application/json")
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     await response.prepare(request)
-    for _ in range(int(asked[1])):
-        await response.write(_PIECE)
+    for number in range(int(asked[1])):
+        await response.write(_PIECES[number % len(_PIECES)])
         await asyncio.sleep(float(request.headers.get("x-pace-s", PACE_S)))
     await response.write_eof(_END)
     return response
