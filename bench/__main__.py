@@ -48,8 +48,8 @@ def _report(name: str, measure: Measure, among: Gateways, rounds: int) -> None:
     ours, *others = zip(*(measure(among) for _ in range(rounds)), strict=True)
     print(f"{name}: {median(ours):,.0f} us")
     for gateway, theirs in zip(among[1:], others, strict=True):
-        ratios = [a / b for a, b in zip(ours, theirs, strict=True) if b > 0] or [float("nan")]
-        spread = f"{median(ratios):.3f} ({min(ratios):.3f} to {max(ratios):.3f})"
+        ratios = [a / b for a, b in zip(ours, theirs, strict=True) if b > 0]
+        spread = f"{median(ratios):.3f} ({min(ratios):.3f} to {max(ratios):.3f})" if ratios else ""
         print(f"  {gateway.name:<12}{median(theirs):>10,.0f} us   {spread}", flush=True)
 
 
