@@ -6,12 +6,24 @@ NANOS_PER_USD = 10**9
 
 
 def to_nanos(usd: Decimal) -> int:
-    """Round an amount. This is the one place where money is rounded."""
     return int((usd * NANOS_PER_USD).to_integral_value(ROUND_HALF_UP))
+
+
+def divide(amount: int, divisor: int) -> int:
+    """Round as `to_nanos` does: to the nearest, and a half away from zero."""
+    if amount < 0:
+        return -divide(-amount, divisor)
+    return (2 * amount + divisor) // (2 * divisor)
 
 
 def format_usd(nanos: int) -> str:
     """Write an amount with all nine places."""
-    if nanos < 0:
-        return f"-{format_usd(-nanos)}"
-    return f"{nanos // NANOS_PER_USD}.{nanos % NANOS_PER_USD:09d}"
+    if 0 <= nanos < NANOS_PER_USD:
+        return "0." + str(nanos).zfill(9)
+    dollars, rest = divmod(abs(nanos), NANOS_PER_USD)
+    return f"{'-' * (nanos < 0)}{dollars}.{rest:09d}"
+
+
+def parse_usd(usd: str) -> int:
+    """Read what `format_usd` wrote."""
+    return int(usd.replace(".", ""))

@@ -70,7 +70,7 @@ def _keyless(settings: Settings) -> list[Finding]:
     return [
         Finding("warn", f"route {name}", f"the fallback {upstream} {detail}")
         for name, route in settings.routes.items()
-        for upstream in (each.target.partition("/")[0] for each in route.targets[1:])
+        for upstream in (each.upstream for each in route.targets[1:])
         if (table := settings.upstreams.get(upstream))
         and table.base_url.startswith("https")
         and not table.api_key

@@ -46,11 +46,12 @@ class Failure(Exception):
             self.headers.setdefault("Retry-After", "1")
 
 
-class Unservable(Failure):
+class TargetRefusal(Failure):
     """One target can't take the request, though another may."""
 
-    def __init__(self, message: str) -> None:
-        super().__init__("invalid_request", message)
+
+def unservable(message: str) -> TargetRefusal:
+    return TargetRefusal("invalid_request", message)
 
 
 def caller_gone() -> Failure:

@@ -1,5 +1,6 @@
 """The listening sockets, and the HTTP server on them."""
 
+import asyncio
 import contextlib
 import errno
 import logging
@@ -18,6 +19,8 @@ from proxy.problem import Problem
 BACKLOG = 4096
 _MAX_HEADER_BYTES = 32768
 _OPEN_FILES = 65536
+_IDLE_S = 620
+"""Between requests. It outlasts load balancers' limits, so that they are the ones to close."""
 
 
 def bind(listen: Listen) -> socket.socket:
@@ -55,7 +58,9 @@ class HttpServer(web.Server):
         self,
         handle: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],
         on_hang_up: Callable[[web.RequestHandler], None],
+        patience_s: Callable[[], float],
     ) -> None:
+        """A new connection has `patience_s` to send the headers of its first request."""
         logger = logging.getLogger("meterhouse.http")
         logger.addFilter(_is_safe_to_log)
         super().__init__(
@@ -63,14 +68,24 @@ class HttpServer(web.Server):
             logger=logger,
             access_log=None,
             auto_decompress=False,
+            keepalive_timeout=_IDLE_S,
             max_line_size=_MAX_HEADER_BYTES,
             max_field_size=_MAX_HEADER_BYTES,
         )
         self._on_hang_up = on_hang_up
+        self._patience_s = patience_s
+        self._deadlines: dict[web.RequestHandler, asyncio.TimerHandle] = {}
+
+    def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
+        super().connection_made(handler, transport)
+        loop = asyncio.get_running_loop()
+        self._deadlines[handler] = loop.call_later(self._patience_s(), _close_if_silent, handler)
 
     def connection_lost(
         self, handler: web.RequestHandler, exc: BaseException | None = None
     ) -> None:
+        if deadline := self._deadlines.pop(handler, None):
+            deadline.cancel()
         self._on_hang_up(handler)
         super().connection_lost(handler, exc)
 
@@ -78,6 +93,11 @@ class HttpServer(web.Server):
     def has_unsent_bytes(self) -> bool:
         transports = (connection.transport for connection in self.connections)
         return any(transport and transport.get_write_buffer_size() for transport in transports)
+
+
+def _close_if_silent(handler: web.RequestHandler) -> None:
+    if not handler._request_count:
+        handler.force_close()
 
 
 def _is_safe_to_log(entry: logging.LogRecord) -> bool:

@@ -17,7 +17,7 @@ from proxy.config.settings import Settings
 from proxy.insights.loops import LoopRule
 from proxy.insights.memory import Memory
 from proxy.ledger.database import LedgerError
-from proxy.metering.counting import Counter
+from proxy.metering.counting import Tokenizer
 from proxy.metering.price_list import PriceList
 from proxy.metering.pricing import Pricer
 from proxy.pipeline.traffic import Traffic
@@ -62,7 +62,7 @@ class Runtime:
         self.telemetry = Telemetry()
         self.gather: Callable[[], Awaitable[Reading]] | None = None
         """Adds up every worker's metrics, if this is one of several."""
-        self._counter = Counter(books.fingerprint_key, has_insights)
+        self._tokenizer = Tokenizer(books.fingerprint_key, has_insights)
         self._memory = Memory()
         self._retired: list[Services] = []
         self._reloaded = asyncio.Event()
@@ -76,7 +76,7 @@ class Runtime:
         self.services = Services(
             settings,
             self.books,
-            self._counter,
+            self._tokenizer,
             pricer,
             upstreams,
             routes,

@@ -7,7 +7,7 @@ from proxy.books.books import Books
 from proxy.config.settings import Settings
 from proxy.insights.loops import LoopRule
 from proxy.insights.memory import Memory
-from proxy.metering.counting import Counter
+from proxy.metering.counting import Tokenizer
 from proxy.metering.pricing import Pricer
 from proxy.policy.applying import Policy
 from proxy.policy.matching import Rules
@@ -21,7 +21,7 @@ from proxy.upstreams.upstream import Upstream
 class Services:
     settings: Settings
     books: Books
-    counter: Counter
+    tokenizer: Tokenizer
     pricer: Pricer
     upstreams: dict[str, Upstream]
     routes: Routes
@@ -30,6 +30,10 @@ class Services:
     memory: Memory
     loops: Rules[LoopRule]
     policy: Policy
+
+    @property
+    def is_journal_full(self) -> bool:
+        return self.books.backlog_size > self.settings.max_journal_mb << 20
 
 
 async def disconnect(upstreams: Iterable[Upstream]) -> None:

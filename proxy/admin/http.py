@@ -95,7 +95,7 @@ class Admin:
         books, traffic = self._runtime.books, self._runtime.traffic
         backlog = books.journal.backlog()
         ledger_is_up = backlog is not None and not books.database.error
-        is_full = books.backlog_size > self._runtime.services.settings.max_journal_mb << 20
+        is_full = self._runtime.services.is_journal_full
         ready = ledger_is_up and books.keys.is_current and not (traffic.draining or is_full)
         parts = {
             "proxy": {

@@ -16,13 +16,15 @@ from analytics.times import parse_moment, parse_zone
 from proxy.config.values import Amount, Count, Seconds, Secret, Table, Url, lowered
 
 DIMENSIONS = ("key", "team", "user", "session", "model", "upstream", "billing")
-EVENT_TYPES: tuple[str, ...] = (
+EVENT_TYPES = (
     "budget.threshold",
     "budget.exhausted",
     "budget.forecast",
     "model.unpriced",
+    "upstream.down",
+    "upstream.up",
+    "loop.detected",
 )
-EVENT_TYPES += ("upstream.down", "upstream.up", "loop.detected")
 DEFAULT_REPEATS = 10
 
 

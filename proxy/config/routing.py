@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from proxy.config.policies import Globs, Label, Match, Name, listed
-from proxy.config.values import Count, Seconds, Table, lowered
+from proxy.config.values import Count, Seconds, Table, lowered, split_target
 
 Wait = Annotated[float, Field(ge=0, le=3600)]
 Strategy = Literal["priority", "weighted", "cheapest", "fastest"]
@@ -61,6 +61,10 @@ class TargetSettings(Table):
     tools: bool | None = None
     images: bool | None = None
     tags: dict[str, Globs] = {}
+
+    @property
+    def upstream(self) -> str:
+        return split_target(self.target)[0]
 
     @model_validator(mode="before")
     @classmethod

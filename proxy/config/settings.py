@@ -39,6 +39,7 @@ from proxy.config.values import (
     Url,
     ValkeyUrl,
     lowered,
+    split_target,
 )
 
 Api = Literal["openai", "azure", "anthropic", "gemini"]
@@ -143,6 +144,7 @@ class Settings(Table):
     max_journal_mb: Count = 4096
     workers: Annotated[Count, Field(le=256)] = 1
     drain_s: Seconds = 600
+    caller_timeout_s: Seconds = 60
     upstreams: dict[str, UpstreamSettings] = Field(default={}, validate_default=True)
     prices: dict[str, PriceSettings] = {}
     price_list: PriceListSettings = PriceListSettings()
@@ -192,7 +194,7 @@ class Settings(Table):
         else:
             targets = [budget.fallback for budget in tables if budget.fallback]
         known = info.data.get("upstreams")
-        for name in (target.partition("/")[0] for target in targets):
+        for name, _ in map(split_target, targets):
             if known is not None and name not in (*known, "local"):
                 raise ValueError(f"no upstream is named {name!r}: use one of {', '.join(known)}")
         return tables

@@ -117,6 +117,12 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
+def split_target(target: str) -> tuple[str, str]:
+    """UPSTREAM/MODEL. The model may have slashes of its own, or be left out."""
+    upstream, _, model = target.partition("/")
+    return upstream, model
+
+
 def lowered(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -129,6 +135,6 @@ BaseUrl = Annotated[Url, AfterValidator(_base_url)]
 Secret = Annotated[SecretStr, AfterValidator(_secret)]
 Folder = Annotated[Path, PlainValidator(_path)]
 File = Annotated[Folder, AfterValidator(_existing)]
-Amount = Annotated[Decimal, Field(ge=0, le=10**9), _Number]
+Amount = Annotated[Decimal, Field(ge=0, le=10**9, decimal_places=30), _Number]
 Seconds = Annotated[float, Field(gt=0, le=10**7), _Number]
 Count = Annotated[int, Field(gt=0, le=10**12), _Number]

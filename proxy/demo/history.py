@@ -14,7 +14,7 @@ from proxy.demo.company import TAGS, WORKLOADS, Workload
 from proxy.dialects.facts import Usage, item
 from proxy.insights.anatomy import anatomy
 from proxy.insights.cache_misses import had_it_hit
-from proxy.metering.entries import add_attempt, set_price, set_total
+from proxy.metering.entries import add_attempt, set_price
 from proxy.metering.price_list import PriceList
 from proxy.metering.pricing import FREE, Price, Pricer
 from proxy.policy.windows import window_at
@@ -148,7 +148,6 @@ class History:
                 record.error, record.refused_by, record.findings = "budget_exceeded", name, []
                 return record
         prices = self._attempts(work, record, usage)
-        set_total(record, prices)
         self._review(record, usage, prices[-1])
         self._pass(record, "settle", self._about(0.25))
         if nanos := sum(price.nanos or 0 for price in prices):

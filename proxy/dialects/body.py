@@ -3,24 +3,25 @@
 import json
 import re
 from collections import Counter
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import msgspec
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from proxy.dialects.loose import UNREADABLE, load, repair
 
 MAX_FIELDS = 1000
-"""A body with more is neither searched for repeats nor edited."""
+"""A body with more is not edited, and any of its fields may be a repeat."""
 _fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _elements = msgspec.json.Decoder(list[Raw]).decode
 _KEY = re.compile(rb'\s*[{,]\s*("(?:[^"\\]++|\\.)*+")\s*:\s*')
 _END = re.compile(rb"\s*[{]?\s*}\s*")
 _LONGEST_EMPTY = 32
+_SHORTEST_FIELD = len('"":0,')
 _skip_value = json.JSONDecoder().raw_decode
 
 
-class _Span(NamedTuple):
+class _Span(Struct, gc=False):
     name: str
     start: int
     end: int
@@ -85,8 +86,12 @@ class Body:
 
     def repeated(self) -> list[str]:
         """Names given twice, less their case and underscores, which some servers ignore."""
-        spans = self._spans()
-        names = [span.name for span in spans] if spans else [*self.fields] * 2
+        fields = self.fields
+        least = sum(map(len, fields)) + sum(map(len, fields.values())) + 4 * len(fields) + 1
+        if len(self.data) - least < _SHORTEST_FIELD:  # as when an SDK wrote it
+            names = [*fields]
+        else:
+            names = [span.name for span in self._spans()] or [*fields] * 2
         plain = [name.replace("_", "").lower() for name in names]
         if len(set(plain)) == len(plain):
             return []

@@ -34,7 +34,10 @@ _SHARED_SYSTEM_TURN = 5
 def _message(value: Any, call_tokens: int, parallel_tokens: int) -> Spelled:
     message = mapping(value)
     kind = _KINDS.get(text(message.get("role")), "history")
-    _, texts, extra, has_media, media = spell(kind, message.get("content"), TURN_TOKENS)
+    spelled = spell(kind, message.get("content"), TURN_TOKENS)
+    if len(message) == 2 and "content" in message and "role" in message:
+        return spelled
+    texts = spelled.texts
     if "name" in message:
         texts.append(text(message["name"]))
     if calls := mappings(message.get("tool_calls")):
@@ -43,8 +46,9 @@ def _message(value: Any, call_tokens: int, parallel_tokens: int) -> Spelled:
             # The name is spelled again in the result's turn, which has only the call's id.
             texts += [text(function.get("name"))] * 2
             texts.append(text(function.get("arguments") or function.get("input")))
-        extra += call_tokens * len(calls) + (parallel_tokens if len(calls) > 1 else 0)
-    return Spelled(kind, texts, extra, has_media or bool(message.get("audio")), media)
+        spelled.extra += call_tokens * len(calls) + (parallel_tokens if len(calls) > 1 else 0)
+    spelled.open_ended |= bool(message.get("audio"))
+    return spelled
 
 
 def _tools(value: Any, tokens: int) -> Spelled:

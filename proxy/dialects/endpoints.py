@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from enum import Enum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from proxy.dialects.chat import CHAT
 from proxy.dialects.dialect import Dialect
@@ -42,6 +42,12 @@ class Endpoint:
     """The model or the Azure deployment, where the path names one."""
     stored_id: str = ""
     stream: bool = False
+
+    @cached_property
+    def names_a_model(self) -> bool:
+        """Whether it runs a model that the request names."""
+        is_media = self.billing is Billing.UNKNOWN and self.access is Access.ANYONE
+        return self.billing is Billing.INFERENCE or is_media
 
 
 _INFERENCE, _FETCH, _FREE, _UNKNOWN = Billing

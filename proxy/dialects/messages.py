@@ -42,7 +42,9 @@ def _message(value: Any) -> Spelled:
 
 
 def _tools(value: Any) -> Spelled:
-    return spell_schema(value)._replace(extra=_TOOL_PROMPT_TOKENS if value else 0)
+    spelled = spell_schema(value)
+    spelled.extra = _TOOL_PROMPT_TOKENS if value else 0
+    return spelled
 
 
 def prompt(body: Body, model: str) -> Prompt:

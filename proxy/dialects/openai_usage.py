@@ -4,7 +4,6 @@ from decimal import Decimal
 from typing import Any
 
 from analytics.record import Item
-from proxy.dialects.facts import item
 from proxy.dialects.loose import amount, count, mapping
 
 _USD_PER_TICK = Decimal("1e-10")
@@ -12,7 +11,10 @@ _TOTALS = ("prompt_tokens", "input_tokens", "completion_tokens", "output_tokens"
 
 
 def has_counts(usage: Any) -> bool:
-    return type(usage) is dict and any(amount(usage.get(name)) is not None for name in _TOTALS)
+    for name in _TOTALS if type(usage) is dict else ():
+        if amount(usage.get(name)) is not None:
+            return True
+    return False
 
 
 def usage_item(usage: dict[str, Any], model: str = "") -> Item:
@@ -26,27 +28,28 @@ def usage_item(usage: dict[str, Any], model: str = "") -> Item:
     input_tokens = count(get("prompt_tokens") or get("input_tokens"))
     if not input_tokens and not output_tokens:  # embeddings, on some hosts
         input_tokens = total
-    reasoning = count(outputs.get("reasoning_tokens"))
+    reasoning = outputs.get("reasoning_tokens")
     # Gemini's compatible endpoint and xAI bill thinking, but leave it out of the completion.
     if input_tokens and (hidden := total - input_tokens - output_tokens) > 0:
         output_tokens += hidden
-        reasoning = reasoning or hidden
+        reasoning = count(reasoning) or hidden
     cached = inputs.get("cached_tokens") or get("prompt_cache_hit_tokens")
-    lifetimes = mapping(inputs.get("cache_write_tokens_details"))
-    return item(
-        model,
-        input_tokens=input_tokens,
-        cache_read_tokens=count(cached or get("num_cached_tokens") or get("cached_tokens")),
-        cache_write_tokens=count(inputs.get("cache_write_tokens")),
-        cache_write_12h_tokens=count(lifetimes.get("ttl_12h_tokens")),
-        input_audio_tokens=count(inputs.get("audio_tokens")),
-        input_image_tokens=count(inputs.get("image_tokens")),
-        output_tokens=output_tokens,
-        output_reasoning_tokens=reasoning,
-        output_audio_tokens=count(outputs.get("audio_tokens")),
-        output_image_tokens=count(outputs.get("image_tokens")),
-        web_searches=count(mapping(get("server_tool_use_details")).get("web_search_requests")),
-    )
+    reported = {
+        "input_tokens": input_tokens,
+        "cache_read_tokens": cached or get("num_cached_tokens") or get("cached_tokens"),
+        "cache_write_tokens": inputs.get("cache_write_tokens"),
+        "input_audio_tokens": inputs.get("audio_tokens"),
+        "input_image_tokens": inputs.get("image_tokens"),
+        "output_tokens": output_tokens,
+        "output_reasoning_tokens": reasoning,
+        "output_audio_tokens": outputs.get("audio_tokens"),
+        "output_image_tokens": outputs.get("image_tokens"),
+    }
+    if lifetimes := inputs.get("cache_write_tokens_details"):
+        reported["cache_write_12h_tokens"] = mapping(lifetimes).get("ttl_12h_tokens")
+    if tools := get("server_tool_use_details"):
+        reported["web_searches"] = mapping(tools).get("web_search_requests")
+    return Item(model, {unit: n for unit, raw in reported.items() if raw and (n := count(raw))})
 
 
 def stated_usd(usage: dict[str, Any]) -> Decimal | None:

@@ -1,10 +1,10 @@
 """A prompt as parts that can each be hashed undecoded, and spelled out only when they are new."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import msgspec
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from proxy.dialects.loose import mappings
 
@@ -30,7 +30,7 @@ _OPAQUE_CHARACTERS_PER_TOKEN = 6
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
-class Spelled(NamedTuple):
+class Spelled(Struct, gc=False):
     kind: Kind
     texts: list[str]
     extra: int = 0
@@ -43,7 +43,7 @@ class Spelled(NamedTuple):
 Speller = Callable[[Any], Spelled]
 
 
-class Prompt(NamedTuple):
+class Prompt(Struct, gc=False):
     parts: list[tuple[Speller, Raw]]
     extra: int = 0
 
@@ -58,6 +58,8 @@ def compact(value: Any) -> str:
 
 def spell(kind: Kind, value: Any, extra: int = 0) -> Spelled:
     """Gather the text that a model reads from content of any dialect."""
+    if type(value) is str:
+        return Spelled(kind, [value], extra)
     texts, stack, media = [], [value], []
     while stack:
         value = stack.pop()

@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from itertools import filterfalse
 from typing import Any
 
 from msgspec import Struct
@@ -58,20 +59,21 @@ def check_unambiguous(body: Body) -> None:
     """Raise Doubt if a field that a policy acts on is given twice, or `stream` is not boolean."""
     if len(body.fields) > MAX_FIELDS:
         raise Doubt(f"the body has over {MAX_FIELDS:,} fields")
-    inner = (Body.parse(bytes(body.fields[name])) for name in _NESTED if name in body.fields)
-    for each in (body, *filter(None, inner)):
-        if repeated := _ACTED_ON.intersection(each.repeated()):
-            raise Doubt(f"the body repeats the field {min(repeated)}")
-        for name in each.fields:
-            if (
-                not name.islower()
-                and name not in _CAMEL
-                and name.replace("_", "").lower() in _ACTED_ON
-            ):
-                raise Doubt(f"the field {name} has capitals that some servers would ignore")
+    _check_names(body)
+    for name in _NESTED:
+        if name in body.fields and (inner := Body.parse(bytes(body.fields[name]))):
+            _check_names(inner)
     for name in ("stream", "background"):
         if name in body.fields and type(body.get(name)) not in (bool, type(None)):
             raise Doubt(f"{name} must be true or false")
+
+
+def _check_names(body: Body) -> None:
+    if repeated := _ACTED_ON.intersection(body.repeated()):
+        raise Doubt(f"the body repeats the field {min(repeated)}")
+    for name in filterfalse(str.islower, body.fields):
+        if name not in _CAMEL and name.replace("_", "").lower() in _ACTED_ON:
+            raise Doubt(f"the field {name} has capitals that some servers would ignore")
 
 
 def names_other_models(body: Body) -> bool:
@@ -115,18 +117,21 @@ def _positive(name: str, value: Any) -> int | None:
 
 def _reach(body: Body, model: str) -> Reach:
     fields = body.fields
-    open_ended = any(body.get(name) is not None for name in _OPEN_ENDED.intersection(fields))
+    open_ended = not _OPEN_ENDED.isdisjoint(fields) and any(
+        body.get(name) is not None for name in _OPEN_ENDED
+    )
     tier = service_tier(body.get("service_tier")) if "service_tier" in fields else {}
     return Reach(open_ended=open_ended or bool(_SEARCHING_MODEL.search(model)), tier=tier)
 
 
 def chat_reach(body: Body, model: str, is_openai: bool) -> Reach:
     reach, fields = _reach(body, model), body.fields
-    given = [name for name in _CHAT_CAPS if name in fields and body.get(name) is not None]
-    caps = [_positive(name, body.get(name)) for name in given]
-    reach.cap = max(filter(None, caps)) if caps and all(caps) else None
     usual = _CHAT_CAPS[0] if is_openai and "messages" in fields else _CHAT_CAPS[1]
-    reach.cap_fields = tuple((name,) for name in given or [usual])
+    reach.cap_fields = ((usual,),)
+    if given := [name for name in _CHAT_CAPS if name in fields and body.get(name) is not None]:
+        caps = [_positive(name, body.get(name)) for name in given]
+        reach.cap = max(filter(None, caps)) if all(caps) else None
+        reach.cap_fields = tuple([(name,) for name in given])
     for name in ("n", "best_of"):
         if name in fields:
             reach.choices = max(reach.choices, _positive(name, body.get(name)) or 1)

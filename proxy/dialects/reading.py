@@ -9,6 +9,9 @@ from proxy.dialects.facts import Usage
 from proxy.dialects.loose import Fields, code, load, mapping, name
 
 CHARACTERS_PER_TOKEN = 4
+_DECODED_BYTES = 8192
+"""Of a larger answer, only the fields that are needed are decoded."""
+
 _SAMPLE_EVERY = 16
 _MAX_TOOLS = 64
 _STANDARD_TIERS = {"", "auto", "default", "standard", "on_demand", "unspecified"}
@@ -71,7 +74,9 @@ class Reading:
         return Event.ORDINARY
 
     def whole(self, data: bytes) -> None:
-        if body := Body.parse(data):
+        if len(data) <= _DECODED_BYTES and type(document := load(data)) is dict:
+            self.fold(document)
+        elif body := Body.parse(data):
             self.fold(body)
         elif data.lstrip().startswith(b"[") and type(documents := load(data)) is list:
             for document in documents:

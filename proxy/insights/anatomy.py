@@ -20,7 +20,7 @@ def anatomy(
     # Places are in units of 1 / (whole * billed) of the prompt, which keeps them whole numbers.
     edge = min(cached, billed) * whole
     if not 0 < edge < whole * billed:
-        read, fresh, edge = 0, read + fresh, 0
+        return scaled_parts(counted, read + fresh)
     costs, place, paid = {}, 0, 0
     for names in _IN_ORDER:
         if not (size := sum([counted.get(name, 0) for name in names])):

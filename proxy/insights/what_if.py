@@ -9,6 +9,7 @@ from typing import Any
 from analytics.money import to_nanos
 from analytics.record import Item
 from proxy.config.settings import Settings
+from proxy.config.values import split_target
 from proxy.dialects.facts import Usage
 from proxy.metering.price_list import PriceList
 from proxy.metering.pricing import LOCAL, Account, Pricer
@@ -47,7 +48,7 @@ class WhatIf:
         return self._pricer.price_list.tier_starts()
 
     def _sellers(self, target: str) -> tuple[str, list[Account]]:
-        name, _, model = target.partition("/")
+        name, model = split_target(target)
         if name in self._accounts and (model or name == LOCAL):
             model, accounts = model or name, [self._accounts[name]]
         else:

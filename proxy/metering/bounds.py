@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from genai_prices.types import TieredPrices
+from msgspec import Struct
 
 from proxy.dialects.reach import Reach
 from proxy.metering.rates import Rate, RateCard
@@ -40,7 +41,7 @@ class Ceiling(NamedTuple):
     max_output: int | None
 
 
-class Bound(NamedTuple):
+class Bound(Struct, gc=False):
     """The cost is at most `nanos`, and `picos` for each token of the cap on output."""
 
     nanos: int

@@ -3,9 +3,10 @@
 import asyncio
 import secrets
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from itertools import compress
+from typing import Any
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest
 
 from proxy.dialects.body import Body
@@ -26,15 +27,15 @@ _EXACT_PARTS = 20_000
 _GENERATION = 50_000
 
 
-class Counted(NamedTuple):
-    total: int
-    parts: dict[str, int]
+class Counted(Struct, gc=False):
+    total: int = 0
+    parts: dict[str, int] = {}
     open_ended: bool = False
     has_media: bool = False
-    pieces: list[Part] = []  # noqa: RUF012
+    pieces: list[Part] = []
 
 
-class Counter:
+class Tokenizer:
     def __init__(self, key: bytes, takes_prints: bool = True) -> None:
         self._takes_prints = takes_prints
         self.fingerprinter = Fingerprinter(key)
@@ -58,9 +59,9 @@ class Counter:
 
     def count_now(self, dialect: Dialect, body: Body, model: str) -> Counted:
         encoding = tokens.encoding_for(model)
-        parts, extra = dialect.prompt(body, model)
-        extra += sum(len(raw) for _, raw in parts[:-_EXACT_PARTS]) // CHARACTERS_PER_TOKEN
-        prompt = Prompt(parts[-_EXACT_PARTS:], extra)
+        prompt = dialect.prompt(body, model)
+        uncounted, prompt.parts = prompt.parts[:-_EXACT_PARTS], prompt.parts[-_EXACT_PARTS:]
+        prompt.extra += sum(len(raw) for _, raw in uncounted) // CHARACTERS_PER_TOKEN
         keys = self._keys(prompt, encoding)
         return self._sum(prompt, keys, *self._look_up(keys), encoding)
 
@@ -72,7 +73,9 @@ class Counter:
         """What is cached of each part, and the places of those that have None."""
         known = [*map(self._recent.get, keys)]
         new = [place for place, part in enumerate(known) if part is None]
-        for place in new if self._older else ():
+        if not self._older:
+            return known, new
+        for place in new:
             if older := self._older.get(keys[place]):
                 known[place] = older
                 self._remember(keys[place], older)
@@ -88,24 +91,7 @@ class Counter:
                 if room > 0:
                     self._remember(keys[place], part)
             pieces[place] = part
-        parts: dict[str, int] = {
-            "tools": 0,
-            "system": 0,
-            "history": 0,
-            "tool_results": 0,
-            "last_turn": 0,
-        }
-        open_ended = has_media = False
-        for part in pieces:
-            parts[part.kind] += part.tokens
-            if part.is_open:
-                open_ended, has_media = True, has_media or part.kind != "tools"
-        if pieces and pieces[-1].kind == "history":
-            parts["history"] -= pieces[-1].tokens
-            parts["last_turn"] += pieces[-1].tokens
-        total = max(sum(parts.values()) + prompt.extra, 0)
-        parts = {kind: count for kind, count in parts.items() if count}
-        return Counted(total, parts, open_ended, has_media, pieces)
+        return _tally(pieces, prompt.extra)
 
     def _remember(self, key: int, known: Part) -> None:
         if len(self._recent) >= _GENERATION:
@@ -118,12 +104,28 @@ class Counter:
             spelled = speller(value := load(raw))
             count = spelled.extra
             for text in spelled.texts:
-                exact = text[:room]
-                count += tokens.count_tokens(encoding, exact) if exact else 0
-                count += (len(text) - len(exact)) // CHARACTERS_PER_TOKEN
+                count += tokens.count_tokens(encoding, text[:room]) if room else 0
+                if len(text) > room:
+                    count += (len(text) - room) // CHARACTERS_PER_TOKEN
                 room = max(room - len(text) - CHARACTERS_PER_TOKEN, 0)
             if not self._takes_prints:
                 return Part(spelled.kind, count, spelled.open_ended), room
             return self.fingerprinter.part(value, spelled, count), room
         except RecursionError:
             return Part("history", len(raw) // CHARACTERS_PER_TOKEN, True), room
+
+
+def _tally(pieces: list[Part], extra: int) -> Counted:
+    sums = {"tools": 0, "system": 0, "history": 0, "tool_results": 0, "last_turn": 0}
+    counted = Counted(pieces=pieces)
+    for part in pieces:
+        sums[part.kind] += part.tokens
+        if part.is_open:
+            counted.open_ended = True
+            counted.has_media |= part.kind != "tools"
+    if pieces and (last := pieces[-1]).kind == "history":
+        sums["history"] -= last.tokens
+        sums["last_turn"] += last.tokens
+    counted.total = max(sum(sums.values()) + extra, 0)
+    counted.parts = dict(compress(sums.items(), sums.values()))
+    return counted

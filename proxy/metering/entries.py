@@ -1,51 +1,56 @@
 """Writes usage and prices into a record and its attempts."""
 
-from analytics.money import format_usd
-from analytics.record import Attempt, Record
+from collections import Counter
+
+from analytics.money import format_usd, parse_usd
+from analytics.record import Attempt, Item, Record
 from proxy.dialects.facts import Usage
 from proxy.metering.pricing import Price
 
 
 def set_price(attempt: Attempt, price: Price, usage: Usage | None) -> None:
     if usage:
-        attempt.tier, attempt.items = usage.tier, usage.items
-    for item in attempt.items:
-        get = item.counts.get
-        attempt.input_tokens += get("input_tokens", 0)
-        attempt.cache_read_tokens += get("cache_read_tokens", 0)
-        attempt.cache_write_tokens += get("cache_write_tokens", 0)
-        attempt.output_tokens += get("output_tokens", 0)
-        attempt.reasoning_tokens += get("output_reasoning_tokens", 0)
+        items = attempt.items = usage.items
+        attempt.tier = usage.tier
+        counts = items[0].counts if len(items) == 1 else _summed(items)
+        attempt.input_tokens = counts.get("input_tokens", 0)
+        attempt.cache_read_tokens = counts.get("cache_read_tokens", 0)
+        attempt.cache_write_tokens = counts.get("cache_write_tokens", 0)
+        attempt.output_tokens = counts.get("output_tokens", 0)
+        attempt.reasoning_tokens = counts.get("output_reasoning_tokens", 0)
     attempt.cost_usd, attempt.list_cost_usd = _in_dollars(price.nanos, price.list_nanos)
     attempt.cost_source, attempt.price_gaps = price.source, price.gaps
-    attempt.usd_by_kind = {kind: format_usd(nanos) for kind, nanos in price.kinds.items()}
+    for kind, nanos in price.kinds.items():
+        attempt.usd_by_kind[kind] = format_usd(nanos)
     if price.saved:
         attempt.cache_saved_usd = format_usd(price.saved)
 
 
+def _summed(items: list[Item]) -> Counter[str]:
+    return sum((Counter(item.counts) for item in items), Counter())
+
+
 def add_attempt(record: Record, attempt: Attempt) -> None:
+    """One attempt with no price makes the whole cost unknown."""
+    if record.attempts:
+        record.cost_usd = _plus(record.cost_usd, attempt.cost_usd)
+        record.list_cost_usd = _plus(record.list_cost_usd, attempt.list_cost_usd)
+    else:
+        record.cost_usd, record.list_cost_usd = attempt.cost_usd, attempt.list_cost_usd
+    if attempt.cost_source != "free" and record.cost_source != "unpriced":
+        record.cost_source = attempt.cost_source
+    if attempt.usage_source != "none" and record.usage_source != "estimated":
+        record.usage_source = attempt.usage_source
     record.attempts.append(attempt)
     record.input_tokens += attempt.input_tokens
     record.cache_read_tokens += attempt.cache_read_tokens
     record.cache_write_tokens += attempt.cache_write_tokens
     record.output_tokens += attempt.output_tokens
     record.reasoning_tokens += attempt.reasoning_tokens
-    if attempt.usage_source != "none" and record.usage_source != "estimated":
-        record.usage_source = attempt.usage_source
 
 
-def set_total(record: Record, prices: list[Price]) -> None:
-    """One attempt with no price makes the whole cost unknown."""
-    nanos = list_nanos = 0
-    for price in prices:
-        if price.nanos is None or price.list_nanos is None:
-            record.cost_usd, record.list_cost_usd, record.cost_source = None, None, "unpriced"
-            return
-        nanos += price.nanos
-        list_nanos += price.list_nanos
-        if price.source != "free":
-            record.cost_source = price.source
-    record.cost_usd, record.list_cost_usd = _in_dollars(nanos, list_nanos)
+def _plus(usd: str | None, more: str | None) -> str | None:
+    return usd and more and format_usd(parse_usd(usd) + parse_usd(more))
 
 
 def _in_dollars(nanos: int | None, list_nanos: int | None) -> tuple[str | None, str | None]:

@@ -59,13 +59,16 @@ class Fingerprinter:
         return blake2b(_bytes(name), key=self._key, digest_size=6).hexdigest()
 
     def part(self, value: Any, spelled: Spelled, tokens: int) -> Part:
-        part = Part(spelled.kind, tokens, spelled.open_ended, marked_s=_marked_s(value))
+        part, turn = Part(spelled.kind, tokens, spelled.open_ended), mapping(value)
+        is_plain = len(turn) == 2 and type(turn.get("content")) is str
+        if is_plain and "role" in turn and spelled.kind != "tool_results":
+            part.digest, part.is_users = self.of(turn["content"]), turn["role"] == "user"
+            return part
+        part.marked_s = _marked_s(value)
         if spelled.kind == "tools" and (tools := declared(value)[:MAX_TOOLS]):
             return self._tools(part, tools, tokens - spelled.extra, len(value))
         read = _bytes("\0".join(spelled.texts))
         part.digest = self.of(read + _encode(spelled.media) if spelled.media else read)
-        turn = mapping(value)
-        is_plain = len(turn) == 2 and type(turn.get("content")) is str
         if spelled.kind == "tool_results" or (spelled.kind == "history" and not is_plain):
             calls, results = tool_use(turn)
             part.calls = tuple(map(self.calling, calls[:_MAX_CALLS]))

@@ -10,14 +10,16 @@ from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from analytics.money import to_nanos
+from msgspec import Struct
+
+from analytics.money import divide, to_nanos
 from analytics.record import CostSource
 from proxy.config.problems import ConfigError
 from proxy.config.settings import PriceSettings, UpstreamSettings
 from proxy.dialects.facts import Usage
 from proxy.metering.bounds import Ceiling, output_limit
 from proxy.metering.price_list import PriceList
-from proxy.metering.rates import RateCard
+from proxy.metering.rates import GRAINS_PER_NANO, RateCard
 
 _Tier = tuple[tuple[str, str], ...]
 
@@ -27,7 +29,7 @@ _AT_NO_COST = PriceSettings(input_mtok=Decimal(0), output_mtok=Decimal(0))
 
 _SLOT_S = 900
 """Listed prices change on the quarter hour at most, so rates are looked up once in each."""
-_DATE_SUFFIX = re.compile(r"[-@](?:\d{4}-\d\d-\d\d|\d{8})\Z")
+DATE_SUFFIX = re.compile(r"[-@](?:\d{4}-\d\d-\d\d|\d{8})\Z")
 _REGIONAL_OPENAI = re.compile(r"([a-z]{2})\.api\.openai\.com")
 
 
@@ -47,7 +49,7 @@ class Sizes(NamedTuple):
     max_output: int | None
 
 
-class Price(NamedTuple):
+class Price(Struct, gc=False):
     nanos: int | None
     list_nanos: int | None
     source: CostSource
@@ -100,45 +102,45 @@ class Pricer:
             return Price(stated, stated, "provider", [], {"other": stated})
         if not usage.items:
             return FREE
-        tier = tuple(usage.tier.items())
-        slot = int(time.timestamp()) // _SLOT_S
-        costs: dict[str, Decimal] = {}
-        saved, sources, gaps = Decimal(0), [], []
+        when = tuple(usage.tier.items()), time.timestamp() // _SLOT_S, self.price_list.version
+        costs: dict[str, int] = {}
+        saved, gaps = 0, []
+        first_source: CostSource | None = None
         for item in usage.items:
-            is_main = item.model in ("", answered)
+            is_main = not item.model or item.model == answered
             names = (asked, answered or asked) if is_main else (item.model, item.model)
-            card, source = self._card(account, *names, tier, slot, self.price_list.version)
-            own = card.costs(item.counts) if card else None
+            card, source = self._card(account, *names, *when)
+            own, own_gaps = card.costs(item.counts) if card else (None, [])
             if card is None or own is None:
                 gaps.append(f"model={names[1]}")
                 continue
             if "cache_read" in own or "cache_write" in own:
-                saved += (card.uncached_cost(item.counts) or 0) - sum(own.values())
-            costs = (
-                {k: costs.get(k, 0) + own.get(k, Decimal(0)) for k in costs | own} if costs else own
-            )
-            sources.append(source)
-            gaps += card.gaps(item.counts)
-        if not sources:
+                saved += card.uncached_grains(item.counts) - sum(own.values())
+            costs = {k: costs.get(k, 0) + own.get(k, 0) for k in costs | own} if costs else own
+            first_source = first_source or source
+            gaps += own_gaps
+        if not first_source:
             return UNPRICED
-        total, paid, kinds = Decimal(0), 0, {}
-        for kind, cost in costs.items():  # rounding the running total makes the parts add up
-            total += cost
-            kinds[kind] = to_nanos(total * account.multiplier) - paid
-            paid += kinds[kind]
-        listed = paid if account.multiplier == 1 else to_nanos(total)
-        saved_nanos = to_nanos(saved * account.multiplier) if saved else 0
-        return Price(paid, listed, sources[0], gaps, kinds, saved_nanos)
+        times, per = account.multiplier.as_integer_ratio()
+        total, paid, divisor = 0, 0, per * GRAINS_PER_NANO
+        for kind, grains in costs.items():  # rounding the running total makes the parts add up
+            total += grains
+            costs[kind] = nanos = divide(total * times, divisor) - paid
+            paid += nanos
+        listed = paid if times == per else divide(total, GRAINS_PER_NANO)
+        return Price(
+            paid, listed, first_source, gaps, costs, saved and divide(saved * times, divisor)
+        )
 
     def ceiling(
         self, account: Account, model: str, tier: dict[str, str], time: datetime
     ) -> Ceiling | None:
         """None if the model has no price."""
-        slot = int(time.timestamp()) // _SLOT_S
+        slot = time.timestamp() // _SLOT_S
         return self._ceiling(account, model, tuple(tier.items()), slot, self.price_list.version)
 
     def _find_ceiling(
-        self, account: Account, model: str, tier: _Tier, slot: int, version: str
+        self, account: Account, model: str, tier: _Tier, slot: float, version: str
     ) -> Ceiling | None:
         """A request for one tier may be served at the standard one."""
         found = (self._card(account, model, model, each, slot, version)[0] for each in {(), tier})
@@ -152,7 +154,7 @@ class Pricer:
         window, output = (
             (found[1].context_window, output_limit(found[1].id)) if found else (None, None)
         )
-        names = [deployed, _DATE_SUFFIX.sub("", deployed), model]
+        names = [deployed, DATE_SUFFIX.sub("", deployed), model]
         if custom := _configured(self._sized, account.name, names):
             window, output = custom.context_window or window, custom.max_output_tokens or output
         return Sizes(window, output or window)
@@ -163,7 +165,7 @@ class Pricer:
         asked: str,
         answered: str,
         tier: _Tier,
-        slot: int,
+        slot: float,
         version: str,
     ) -> tuple[RateCard | None, CostSource]:
         """`version` is here so that a refreshed list misses the cache."""
@@ -171,7 +173,7 @@ class Pricer:
         answered = deployed if answered == asked else answered
         listing = self.price_list.find(account.provider, answered)
         asked_listing = self.price_list.find(account.provider, deployed)
-        names = [answered, _DATE_SUFFIX.sub("", answered)]
+        names = [answered, DATE_SUFFIX.sub("", answered)]
         if not (listing and asked_listing) or listing[1] is asked_listing[1]:
             names += [asked, deployed]
         context = dict(tier) | ({"region": account.region} if account.region else {})

@@ -2,12 +2,20 @@
 
 from collections.abc import Mapping
 from decimal import Decimal
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 from genai_prices.data_units import unit_data
 from genai_prices.types import Tier, TieredPrices
 
+from analytics.money import NANOS_PER_USD
+
 Rate = Decimal | TieredPrices
+
+GRAINS_PER_NANO = 36 * 10**15
+"""Costs are added up in whole grains, which are fine enough for any rate by token or by second."""
+
+_GRAINS_PER_USD = GRAINS_PER_NANO * NANOS_PER_USD
 
 _UNITS: dict[str, Any] = {
     **unit_data,
@@ -58,10 +66,27 @@ def scaled(rate: Rate, factor: Decimal) -> Rate:
 
 class _Line(NamedTuple):
     unit: str
-    rate: Rate
-    per: int
-    wholes: tuple[str, ...]
+    grains: int
+    tiers: list[tuple[int, int]]
+    """Sizes of prompt, rising, and the grains past each."""
+    wholes: frozenset[str]
     kind: str
+
+
+def _line(unit: str, rate: Rate) -> _Line:
+    def grains(usd: Decimal) -> int:
+        return round(Fraction(usd) * _GRAINS_PER_USD / int(_UNITS[unit]["per"]))
+
+    base, tiers = (rate, []) if isinstance(rate, Decimal) else (rate.base, rate.tiers)
+    steps = sorted((tier.start, grains(tier.price)) for tier in tiers)
+    return _Line(unit, grains(base), steps, _WHOLES[unit], _kind(unit))
+
+
+class _Plan(NamedTuple):
+    """The part of a card that bears on one set of units."""
+
+    lines: list[_Line] | None
+    gaps: list[str]
 
 
 class RateCard:
@@ -74,16 +99,9 @@ class RateCard:
         tiered = (rate for rate in self.rates.values() if isinstance(rate, TieredPrices))
         self.tier_starts = {tier.start for rate in tiered for tier in rate.tiers}
         units = {_UNIT_OF_RATE[name]: rate for name, rate in self.rates.items()}
-        self._lines = [
-            _Line(
-                unit,
-                units[unit],
-                _UNITS[unit]["per"],
-                tuple(_WHOLES[unit] & units.keys()),
-                _kind(unit),
-            )
-            for unit in sorted(units, key=lambda unit: len(_WHOLES[unit]), reverse=True)
-        ]
+        narrowest_first = sorted(units, key=lambda unit: len(_WHOLES[unit]), reverse=True)
+        self._lines = [_line(unit, units[unit]) for unit in narrowest_first]
+        self._plans: dict[tuple[str, ...], _Plan] = {}
         self._covered = {
             unit
             for unit, wholes in _WHOLES.items()
@@ -95,44 +113,46 @@ class RateCard:
             self._covered.update(_UNITS)
 
     def cost(self, counts: Mapping[str, int]) -> Decimal | None:
-        costs = self.costs(counts)
-        return None if costs is None else sum(costs.values(), Decimal(0))
+        costs, _ = self.costs(counts)
+        return None if costs is None else Decimal(sum(costs.values())) / _GRAINS_PER_USD
 
-    def costs(self, counts: Mapping[str, int]) -> dict[str, Decimal] | None:
-        """By kind, each token once, at the narrowest rate that fits. None if no rate fits any."""
-        if counts and self._covered.isdisjoint(counts):
-            return None
-        size = counts.get("context_tokens") or counts.get("input_tokens", 0)
+    def costs(self, counts: Mapping[str, int]) -> tuple[dict[str, int] | None, list[str]]:
+        """Grains by kind, or None if no rate fits any count, and the gaps.
+
+        Each token is charged once, at the narrowest rate that fits it.
+        """
+        units = tuple(counts)
+        lines, gaps = self._plans.get(units) or self._plans.setdefault(units, self._plan(units))
+        if lines is None:
+            return None, gaps
         left = {"requests": 1, **counts}
-        costs: dict[str, Decimal] = {}
-        for unit, rate, per, wholes, kind in self._lines:
-            count = left.get(unit, 0)
-            if count > 0:
-                for whole in wholes:  # real answers have parts that exceed their whole
-                    if whole in counts:
-                        count = min(count, left[whole])
-                each = rate if isinstance(rate, Decimal) else _at(rate, size)
-                cost = each * count / per
-                if unit == "output_tokens" and "reasoning" not in costs:
-                    thought = min(counts.get("output_reasoning_tokens", 0), count)
-                    if thought > 0:
-                        costs["reasoning"] = each * thought / per
-                        cost -= costs["reasoning"]
-                costs[kind] = costs[kind] + cost if kind in costs else cost
-                for whole in wholes:
-                    left[whole] = left.get(whole, 0) - count
-        return costs
+        costs: dict[str, int] = {}
+        for unit, each, tiers, wholes, kind in lines:
+            if (count := left[unit]) <= 0:
+                continue
+            for whole in wholes:  # real answers have parts that exceed their whole
+                count = min(count, left[whole])
+            for whole in wholes:
+                left[whole] -= count
+            for start, dearer in tiers:
+                if (counts.get("context_tokens") or counts.get("input_tokens", 0)) > start:
+                    each = dearer
+            has_thought = unit == "output_tokens" and counts.get("output_reasoning_tokens")
+            if has_thought and "reasoning" not in costs:
+                thought = min(counts["output_reasoning_tokens"], count)
+                costs["reasoning"], count = each * thought, count - thought
+            costs[kind] = costs.get(kind, 0) + each * count
+        return costs, gaps
 
-    def uncached_cost(self, counts: Mapping[str, int]) -> Decimal | None:
+    def uncached_grains(self, counts: Mapping[str, int]) -> int:
         """What the same tokens would cost if none were read from a cache, or written to one."""
-        return self.cost({unit: n for unit, n in counts.items() if not unit.startswith("cache_")})
+        costs, _ = self.costs({u: n for u, n in counts.items() if not u.startswith("cache_")})
+        return sum(costs.values()) if costs else 0
 
-    def gaps(self, counts: Mapping[str, int]) -> list[str]:
-        return [
-            *self._gaps,
-            *(unit for unit in counts if unit not in self._covered and unit not in _SIZES),
-        ]
-
-
-def _at(rate: TieredPrices, size: int) -> Decimal:
-    return next((tier.price for tier in reversed(rate.tiers) if size > tier.start), rate.base)
+    def _plan(self, units: tuple[str, ...]) -> _Plan:
+        gaps = [*self._gaps, *(u for u in units if u not in self._covered and u not in _SIZES)]
+        if units and self._covered.isdisjoint(units):
+            return _Plan(None, gaps)
+        lines = [line for line in self._lines if line.unit in (*units, "requests")]
+        rated = {line.unit for line in lines}
+        return _Plan([line._replace(wholes=line.wholes & rated) for line in lines], gaps)

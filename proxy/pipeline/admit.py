@@ -4,7 +4,7 @@ from proxy.failures import Failure, caller_gone
 from proxy.pipeline.context import Context
 from proxy.pipeline.looping import check_for_loop
 from proxy.pipeline.screening import screen_prompt
-from proxy.pipeline.scrutiny import names_a_model, reach_of
+from proxy.pipeline.scrutiny import reach_of
 from proxy.pipeline.tokenize import await_count
 from proxy.pipeline.traffic import Traffic
 from proxy.upstreams.upstream import Target
@@ -37,7 +37,7 @@ async def _take_limits(ctx: Context) -> None:
 
 
 async def token_estimate(ctx: Context, target: Target) -> int:
-    if not names_a_model(ctx):
+    if not ctx.endpoint.names_a_model:
         return 0
     await await_count(ctx)
     reach = reach_of(ctx, target)

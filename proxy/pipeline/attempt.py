@@ -1,7 +1,6 @@
 """One attempt on one target: prepare, hold, journal, send, and see how it starts."""
 
 import asyncio
-import math
 from time import monotonic
 
 from aiohttp.streams import EMPTY_PAYLOAD
@@ -11,6 +10,7 @@ from proxy.failures import Failure
 from proxy.ledger.database import LedgerError
 from proxy.pipeline.closing import close_call
 from proxy.pipeline.context import Call, Context
+from proxy.pipeline.health import note_start
 from proxy.pipeline.holding import hold
 from proxy.pipeline.local import check_servable
 from proxy.pipeline.opening import write_opening
@@ -50,7 +50,7 @@ async def attempt(ctx: Context, target: Target, has_next: bool, has_another_try:
         call.failure, call.error, call.setback = failure, failure.code, Setback()
     else:
         call.setback = _judge(call)
-    _report(ctx, call)
+    note_start(ctx, call)
     return call
 
 
@@ -127,22 +127,6 @@ def _judge(call: Call) -> Setback | None:
         call.error = call.reading.error
         return judge_stream_error(call.error, call.early)
     return None
-
-
-def _report(ctx: Context, call: Call) -> None:
-    """A caller's own bad or throttled credential must not open a breaker for others."""
-    health, target, setback = ctx.services.health, call.target, call.setback
-    if not call.error:
-        health.started(target, call.health, monotonic() - call.started)
-        return
-    if call.health.latency_s is None:  # or `fastest` would go on trying it first
-        call.health.latency_s = math.inf
-    if (
-        setback
-        and not (setback.is_the_accounts and not target.upstream.api_key)
-        and not ctx.hung_up
-    ):
-        health.failed(target, call.health, call.error, ctx.services.settings.breaker)
 
 
 async def abandon(ctx: Context, call: Call) -> None:

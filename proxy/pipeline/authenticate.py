@@ -49,7 +49,6 @@ def _find_key(ctx: Context) -> Key | None:
     sent = credentials(request.headers, request.raw_path)
     named = request.headers.get("x-meterhouse-key", "").strip()
     found = None
-    ctx.credentials = []
     for secret in [named, *sent] if named else sent:
         if key := keyring.find(secret):
             key.check_active()

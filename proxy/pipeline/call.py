@@ -4,25 +4,16 @@ import asyncio
 from collections import deque
 from time import monotonic
 
-from proxy.failures import Failure, Unservable
+from proxy.config.values import split_target
+from proxy.failures import Failure, TargetRefusal
 from proxy.pipeline.attempt import abandon, attempt
 from proxy.pipeline.context import Call, Context
-from proxy.pipeline.pacing import Paced
 from proxy.pipeline.permissions import permitted
 from proxy.pipeline.route import can_move, on_its_account
 from proxy.pipeline.scrutiny import creates_something
 from proxy.policy.holds import BudgetRefusal
 from proxy.upstreams.retrying import Setback, backoff
 from proxy.upstreams.upstream import Target
-
-_OF_ONE_TARGET = {
-    "budget_exceeded",
-    "budget_busy",
-    "unpriced",
-    "blocked",
-    "local_unavailable",
-}
-"""Refusals that another target may not meet."""
 
 
 async def call(ctx: Context) -> None:
@@ -41,9 +32,7 @@ async def call(ctx: Context) -> None:
                     return
             elif await _use(ctx, target, has_next=bool(waiting or shunned)):
                 return
-        except Failure as failure:
-            if failure.code not in _OF_ONE_TARGET and not isinstance(failure, Unservable | Paced):
-                raise
+        except TargetRefusal as failure:
             if ctx.last_resort and ctx.last_resort in waiting and not ctx.calls:
                 waiting.remove(ctx.last_resort)
             refusal, ctx.passed_over = refusal or failure, ctx.passed_over or failure.code
@@ -123,7 +112,7 @@ async def _diversion(ctx: Context, refusal: Failure) -> list[Target]:
     if not isinstance(refusal, BudgetRefusal) or refusal.code != "budget_exceeded":
         return []
     budget = refusal.tab.counter.budget
-    name, _, model = (budget.settings.fallback or "").partition("/")
+    name, model = split_target(budget.settings.fallback or "")
     upstream = ctx.services.upstreams.get(name)
     if budget in ctx.diverted_by or not (
         upstream and can_move(ctx) and upstream.serves(ctx.endpoint)

@@ -6,6 +6,7 @@ from proxy.dialects.endpoints import Billing
 from proxy.ledger.database import LedgerError
 from proxy.pipeline.billing import bill
 from proxy.pipeline.context import Call, Context
+from proxy.pipeline.health import note_end
 from proxy.pipeline.stored import claim, thing_of
 
 
@@ -20,12 +21,7 @@ async def close_call(ctx: Context, call: Call) -> None:
         call.already_paid = ctx.endpoint.billing is Billing.FETCH
         is_undecided = True
     owed = call.bill = bill(ctx, call, call.sent)
-    call.health.in_flight -= 1
-    if not call.error and ctx.failure and ctx.failure.outcome == "upstream_error":
-        breaker = ctx.services.settings.breaker
-        ctx.services.health.failed(call.target, call.health, ctx.failure.code, breaker)
-    elif not (call.error or ctx.failure or reading.error):
-        call.health.failures = 0
+    note_end(ctx, call)
     if call.lease:
         books.limiter.give_back(call.lease, owed.attempt.input_tokens + owed.attempt.output_tokens)
     if call.hold and is_unpaid:

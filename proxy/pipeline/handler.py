@@ -20,7 +20,7 @@ from proxy.services import Services
 async def handle(
     request: web.BaseRequest, services: Services, traffic: Traffic, run: str = ""
 ) -> web.StreamResponse:
-    ctx = Context(request, services, run)
+    ctx = Context.of(request, services, run)
     try:
         authenticate(ctx)
         traffic.add(ctx)

@@ -2,11 +2,11 @@
 
 from proxy.dialects.endpoints import Billing
 from proxy.dialects.reach import Reach
-from proxy.failures import Failure
+from proxy.failures import TargetRefusal
 from proxy.metering.bounds import HIDDEN_INPUT_TOKENS, Bound, bound
 from proxy.pipeline.billing import bill
 from proxy.pipeline.context import Call, Context
-from proxy.pipeline.scrutiny import names_a_model, reach_of
+from proxy.pipeline.scrutiny import reach_of
 from proxy.pipeline.tokenize import await_count
 from proxy.policy.budget import Budget
 from proxy.policy.holds import BudgetRefusal, size_hold
@@ -27,7 +27,7 @@ async def hold(ctx: Context, call: Call) -> None:
     if not (budgets := rules.matching(facts)):
         return
     most = None
-    if names_a_model(ctx) and any(budget.settings.enforce != "alert" for budget in budgets):
+    if ctx.endpoint.names_a_model and any(budget.settings.enforce != "alert" for budget in budgets):
         if ctx.counting and not _has_plenty(ctx, target, budgets, facts):
             await await_count(ctx)
         call.reach = reach_of(ctx, target)
@@ -70,7 +70,7 @@ def _check_unpriced(ctx: Context, target: Target, budgets: list[Budget]) -> None
     for budget in budgets:
         if not budget.is_hard or budget.settings.unpriced == "allow":
             continue
-        if names_a_model(ctx):
+        if ctx.endpoint.names_a_model:
             ctx.services.books.alerts.unpriced(target.upstream.name, target.deployed_model)
             what = (
                 f"the model {target.deployed_model!r} has no price. Give it one in [prices], or set"
@@ -80,6 +80,6 @@ def _check_unpriced(ctx: Context, target: Target, budgets: list[Budget]) -> None
                 f"the cost of {ctx.endpoint.template} can't be known beforehand. To allow it, set"
             )
         name = budget.settings.name
-        raise Failure(
+        raise TargetRefusal(
             "unpriced", f'The budget {name} is hard, and {what} unpriced = "allow" on it.'
         )

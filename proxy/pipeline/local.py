@@ -1,7 +1,7 @@
 """When the local model takes part in a request."""
 
 from proxy.dialects.state import account_state
-from proxy.failures import Failure, Unservable
+from proxy.failures import TargetRefusal, unservable
 from proxy.metering.pricing import LOCAL
 from proxy.pipeline.context import Context
 from proxy.pipeline.tokenize import await_count
@@ -17,7 +17,7 @@ def asks_for_local(ctx: Context) -> Target | None:
     if not (is_named or ctx.address.upstream is upstream):
         return None
     if not (upstream.serves(ctx.endpoint) or ctx.endpoint.template == "/v1/models"):
-        raise Unservable(f"The local model can't serve {ctx.endpoint.template}.")
+        raise unservable(f"The local model can't serve {ctx.endpoint.template}.")
     return upstream.target_for(ctx.ask.model)
 
 
@@ -38,8 +38,10 @@ async def check_servable(ctx: Context, target: Target) -> None:
     assert worker is not None
     if not worker.is_ready:
         state = "still loading" if worker.state == "loading" else "down: the proxy's log says why"
-        raise Failure("local_unavailable", f"The local model is {state}.", {"Retry-After": "5"})
+        raise TargetRefusal(
+            "local_unavailable", f"The local model is {state}.", {"Retry-After": "5"}
+        )
     await await_count(ctx)
     body = ctx.body
     if ctx.counted.open_ended or (body and (account_state(body) or body.has("web_search_options"))):
-        raise Unservable("The local model can't serve media, a provider's tools or stored state.")
+        raise unservable("The local model can't serve media, a provider's tools or stored state.")

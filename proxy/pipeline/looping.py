@@ -27,7 +27,7 @@ async def check_for_loop(ctx: Context) -> None:
         return
     caller, services = ctx.caller, ctx.services
     if ctx.request.headers.get("x-stainless-retry-count", "0") == "0":
-        asked = services.counter.fingerprinter.of(ctx.body.data)
+        asked = services.tokenizer.fingerprinter.of(ctx.body.data)
         who = caller.key, caller.user, caller.session, *caller.tags.items()
         ctx.digest = hash((who, ctx.request.raw_path, asked))
         ctx.answered_before = services.memory.repeats.before(ctx.digest, ctx.started)
@@ -51,7 +51,7 @@ def note_loop(ctx: Context, call: Call, is_answered: bool) -> None:
         _flag(ctx, loop, "alert")
     if not is_answered:
         return
-    memory, fingerprinter = ctx.services.memory, ctx.services.counter.fingerprinter
+    memory, fingerprinter = ctx.services.memory, ctx.services.tokenizer.fingerprinter
     if ctx.digest is not None:
         memory.repeats.note(ctx.digest, ctx.answered_before, call.ended)
     if call.reading.tools and call.reading.output:
@@ -87,7 +87,7 @@ def _find(ctx: Context, enough: int) -> Loop | None:
     if "tool_results" in ctx.counted.parts and (loop := tool_loop(_exchanges(ctx), enough)):
         return loop
     if ctx.body and ctx.answered_before + 1 >= enough:
-        identity = ctx.services.counter.fingerprinter.of(ctx.body.data)
+        identity = ctx.services.tokenizer.fingerprinter.of(ctx.body.data)
         return Loop("request", ctx.answered_before + 1, identity)
     return None
 
@@ -96,6 +96,6 @@ def _flag(ctx: Context, loop: Loop, action: str) -> None:
     caller, ctx.loop = ctx.caller, loop
     ctx.flags += ("loop",)
     who = {"key": caller.key, "team": caller.team, "user": caller.user, "session": caller.session}
-    mark = ctx.services.counter.fingerprinter.stored(repr([who, loop.identity, action]))
+    mark = ctx.services.tokenizer.fingerprinter.stored(repr([who, loop.identity, action]))
     facts = {"model": ctx.ask.model, "cause": loop.cause, "repeats": loop.repeats, "action": action}
     ctx.services.books.alerts.loop(mark, who | facts | {"request_id": ctx.id})

@@ -3,14 +3,10 @@
 import asyncio
 from time import monotonic
 
-from proxy.failures import Failure
+from proxy.failures import TargetRefusal
 from proxy.pipeline.admit import token_estimate
 from proxy.pipeline.context import Call, Context
 from proxy.policy.limits import RateLimited
-
-
-class Paced(Failure):
-    """The upstream's own limit has no room, though another's may."""
 
 
 async def pace(ctx: Context, call: Call, may_wait: bool) -> None:
@@ -28,7 +24,7 @@ async def pace(ctx: Context, call: Call, may_wait: bool) -> None:
             await services.books.limiter.confirm(call.lease)
         except RateLimited as refusal:
             if not may_wait or monotonic() + refusal.wait_s > deadline:
-                raise Paced(refusal.code, str(refusal), refusal.headers) from None
+                raise TargetRefusal(refusal.code, str(refusal), refusal.headers) from None
             await asyncio.sleep(refusal.wait_s)
         else:
             return

@@ -16,7 +16,7 @@ from proxy.failures import Failure, caller_gone
 from proxy.pipeline.claims import read_claims
 from proxy.pipeline.context import Context
 from proxy.pipeline.decoding import decode
-from proxy.pipeline.scrutiny import is_under_policy, names_a_model
+from proxy.pipeline.scrutiny import is_under_policy
 from proxy.runs import marking
 from proxy.upstreams.addressing import address
 
@@ -59,7 +59,9 @@ def _is_upload(ctx: Context) -> bool:
     is_json = ctx.request.headers.get("content-type", "").lower().startswith("application/json")
     if is_json:
         return ctx.address.path.startswith("/upload/")
-    return not (names_a_model(ctx) and is_under_policy(ctx))  # which needs the model before sending
+    return not (
+        ctx.endpoint.names_a_model and is_under_policy(ctx)
+    )  # which needs the model before sending
 
 
 async def _read_body(ctx: Context) -> None:
@@ -67,13 +69,7 @@ async def _read_body(ctx: Context) -> None:
     if (request.content_length or 0) > limit:
         raise _too_large(ctx)
     invite_body(ctx)
-    chunks, size = [], 0
-    while not request.content.at_eof():
-        chunks.append(await next_chunk(ctx))
-        size += len(chunks[-1])
-        if size > limit:
-            raise _too_large(ctx)
-    data = ctx.data = b"".join(chunks)
+    data = ctx.data = await _receive(ctx, limit)
     decoded: bytes | None = data
     if codings := request.headers.get("content-encoding"):
         decoded = await asyncio.to_thread(decode, data, codings, limit)
@@ -81,11 +77,25 @@ async def _read_body(ctx: Context) -> None:
     if ctx.size > limit:
         raise _too_large(ctx)
     if decoded and ctx.size > _INLINE_BYTES:
-        if ctx.endpoint.billing is Billing.INFERENCE and decoded.count(b",") > _MAX_COMMAS:
-            raise Failure("too_large", f"The body has over {_MAX_COMMAS:,} values or commas.")
-        ctx.body = await asyncio.to_thread(Body.parse, decoded)
+        ctx.body = await asyncio.to_thread(_parse_large, ctx, decoded)
     elif decoded:
         ctx.body = Body.parse(decoded)
+
+
+async def _receive(ctx: Context, limit: int) -> bytes:
+    chunks, size, content = [], 0, ctx.request.content
+    while not content.at_eof():
+        chunks.append(await next_chunk(ctx))
+        size += len(chunks[-1])
+        if size > limit:
+            raise _too_large(ctx)
+    return b"".join(chunks)
+
+
+def _parse_large(ctx: Context, data: bytes) -> Body | None:
+    if ctx.endpoint.billing is Billing.INFERENCE and data.count(b",") > _MAX_COMMAS:
+        raise Failure("too_large", f"The body has over {_MAX_COMMAS:,} values or commas.")
+    return Body.parse(data)
 
 
 def invite_body(ctx: Context) -> None:

@@ -13,7 +13,7 @@ from proxy.dialects.plain import FORM_OVERLAP, form_models
 from proxy.dialects.reach import Doubt, with_cap
 from proxy.dialects.translation.chat_request import Untranslatable
 from proxy.dialects.translation.translating import translate
-from proxy.failures import Failure, Unservable
+from proxy.failures import Failure, unservable
 from proxy.pipeline.context import Call, Context
 from proxy.pipeline.parse import invite_body, next_chunk
 from proxy.pipeline.scrutiny import doubtful
@@ -29,7 +29,8 @@ _HARMLESS_IN_QUERY = re.compile(
 
 
 def prepare(ctx: Context, call: Call) -> Outgoing:
-    upstream, (addressed, path, query, _) = call.target.upstream, ctx.address
+    upstream, addressed = call.target.upstream, ctx.address.upstream
+    path, query = ctx.address.path, ctx.address.query
     headers = to_upstream(ctx.request.headers)
     span = ctx.trace.span(len(ctx.calls) + 1)
     headers["traceparent"] = f"00-{ctx.trace.trace}-{span}-{ctx.trace.flags}"
@@ -73,7 +74,7 @@ def _moved(ctx: Context, target: Target, path: str, query: str) -> tuple[str, st
 def _edit(ctx: Context, call: Call, path: str) -> bytes | None:
     if not (body := ctx.body):
         if call.target.upstream.translates(ctx.endpoint):
-            raise Unservable("The body must be a JSON object, to be translated to chat.")
+            raise unservable("The body must be a JSON object, to be translated to chat.")
         return None
     model = call.target.model
     if call.hold and call.hold.cap is not None and call.reach:
@@ -106,7 +107,7 @@ def _translated(ctx: Context, call: Call, body: Body) -> bytes:
         )
     except Untranslatable as lack:
         name = call.target.upstream.name
-        raise Unservable(f"The upstream {name} speaks only chat, and can't take {lack}.") from None
+        raise unservable(f"The upstream {name} speaks only chat, and can't take {lack}.") from None
     call.edits.append("translated")
     return data
 

@@ -4,7 +4,7 @@ from time import monotonic
 
 from analytics.money import format_usd
 from analytics.record import Charge, Outcome, Record
-from proxy.metering.entries import add_attempt, set_total
+from proxy.metering.entries import add_attempt
 from proxy.pipeline.context import Bill, Call, Context, milliseconds
 from proxy.policy.budget import Counter
 from proxy.policy.holds import BudgetRefusal
@@ -50,9 +50,9 @@ def build_record(ctx: Context, bills: list[Bill], interrupted: bool = False) -> 
         record.upstream, record.model, record.edits = last.upstream, last.model, ctx.calls[-1].edits
     if len(bills) > 1:
         record.attempts.sort(key=lambda attempt: attempt.start_ms)
-    set_total(record, [bill.price for bill in bills])
     if ctx.services.policy.budgets.all:
         _charges(record, ctx.calls, bills)
+    if ctx.failure or ctx.diverted_by:
         record.refused_by = _refuser(ctx)
     return record
 

@@ -13,6 +13,7 @@ from proxy.pipeline.context import Call, Context
 from proxy.pipeline.filters import filters_for
 from proxy.pipeline.receive import broken, read
 from proxy.pipeline.screening import screen_answer
+from proxy.pipeline.whole import WholeAnswer
 from proxy.policy.holds import budget_headers
 from proxy.upstreams.exchange import BREAKS
 from proxy.upstreams.headers import mask_headers, to_caller
@@ -36,7 +37,7 @@ async def relay(ctx: Context) -> None:
         headers.popall("content-length", None)
     early, call.early = call.early, b""
     if call.is_whole:
-        ctx.response = web.Response(status=call.status, headers=headers)
+        ctx.response = WholeAnswer(status=call.status, headers=headers)
         ctx.held = early
         for each in filters_for(ctx, call):
             ctx.held = each.whole(ctx.held)

@@ -10,6 +10,7 @@ from proxy.dialects.errors import error_body, error_event
 from proxy.failures import Failure
 from proxy.pipeline.context import Context
 from proxy.pipeline.relay import label, pass_bytes
+from proxy.pipeline.whole import WholeAnswer
 from proxy.upstreams.addressing import speaks
 
 
@@ -22,25 +23,23 @@ async def release(ctx: Context) -> web.StreamResponse:
     ctx.heard, ctx.runs_to_end = monotonic(), False
     try:
         with ctx:
-            if isinstance(response, web.Response):
+            if type(response) is WholeAnswer:
+                await response.send(ctx.request, ctx.held)
+            elif not response.prepared:
                 await response.prepare(ctx.request)
                 await response.write_eof()
-                return response
-            if not (ctx.failure or ctx.calls[-1].writer):
-                await _pass_rest(ctx)
-            await response.write_eof(ctx.held)
+            else:
+                if not (ctx.failure or ctx.calls[-1].writer):
+                    await _pass_rest(ctx)
+                await response.write_eof(ctx.held)
     except (Failure, OSError):
         return _cut_off(ctx, response)
     return response
 
 
-def _whole(ctx: Context) -> web.Response:
-    if ctx.failure:
-        response = refusal(ctx, ctx.failure)
-    else:
-        assert isinstance(ctx.response, web.Response)
-        response = ctx.response
-        response.body = ctx.held
+def _whole(ctx: Context) -> web.StreamResponse:
+    response = refusal(ctx, ctx.failure) if ctx.failure else ctx.response
+    assert response is not None
     label(ctx, response)
     if ctx.cost_usd is not None:
         response.headers["x-meterhouse-cost-usd"] = ctx.cost_usd

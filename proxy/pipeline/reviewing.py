@@ -28,7 +28,7 @@ def review(ctx: Context, record: Record) -> None:
 
 def _review(ctx: Context, call: Call, record: Record) -> None:
     assert call.bill is not None
-    attempt, price, _ = call.bill
+    attempt, price = call.bill.attempt, call.bill.price
     is_answered = record.outcome == "ok" and not call.reading.pending
     note_loop(ctx, call, is_answered)
     record.flags = list(ctx.flags)
@@ -95,7 +95,7 @@ def _note_tools(ctx: Context, call: Call, record: Record, nanos: int) -> None:
     pieces = ctx.counted.pieces
     if toolset := next((part.toolset for part in pieces[:3] if part.toolset), None):
         called = {each.tool for part in pieces[ctx.reviewed_parts :] for each in part.calls}
-        called.update(map(ctx.services.counter.fingerprinter.stored, call.reading.tools))
+        called.update(map(ctx.services.tokenizer.fingerprinter.stored, call.reading.tools))
         record.tools, record.tools_called = toolset.tokens, [*called & toolset.tokens.keys()]
         share = sum(toolset.tokens.values())
         record.tools_usd = format_usd(nanos * share // ctx.counted.parts["tools"])

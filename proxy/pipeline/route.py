@@ -15,7 +15,7 @@ from proxy.ledger.stored import thing_digest
 from proxy.pipeline.context import Context
 from proxy.pipeline.local import asks_for_local, last_resort
 from proxy.pipeline.permissions import permitted
-from proxy.pipeline.scrutiny import names_a_model, scrutinize
+from proxy.pipeline.scrutiny import scrutinize
 from proxy.pipeline.tokenize import await_count
 from proxy.upstreams.balancing import order
 from proxy.upstreams.routes import Route, Shape
@@ -48,7 +48,9 @@ async def route(ctx: Context) -> None:
 
 def can_move(ctx: Context) -> bool:
     """Whether the request may go to an upstream that it didn't address."""
-    has_prompt = names_a_model(ctx) or ctx.endpoint.dialect is not PLAIN  # as a token count has
+    has_prompt = (
+        ctx.endpoint.names_a_model or ctx.endpoint.dialect is not PLAIN
+    )  # as a token count has
     is_plain_call = has_prompt and ctx.endpoint.access is Access.ANYONE
     return is_plain_call and ctx.body is not None and not ctx.address.named
 

@@ -3,7 +3,7 @@
 import asyncio
 
 from proxy.dialects.loose import load
-from proxy.failures import Failure
+from proxy.failures import TargetRefusal
 from proxy.pipeline.context import Call, Context
 from proxy.policy.safety import SafetyRule, StreamScanner, broken_by
 from proxy.upstreams.upstream import Target
@@ -31,7 +31,7 @@ def _enforce(ctx: Context, broken: list[SafetyRule], side: str) -> None:
     for rule in broken:
         if rule.settings.action == "block":
             message = f"The safety rule {rule.settings.name} blocks this {side}."
-            raise Failure("blocked", message, {"x-should-retry": "false"})
+            raise TargetRefusal("blocked", message, {"x-should-retry": "false"})
 
 
 def flag(ctx: Context, broken: list[SafetyRule]) -> None:
@@ -44,7 +44,7 @@ async def screen_prompt(ctx: Context, target: Target) -> None:
         rules = _rules(ctx, target, "prompt")
         fresh = [rule for rule in rules if rule not in ctx.screened]
         broken = await _broken(fresh, ctx.body.data)
-        ctx.screened = {**ctx.screened, **{rule: rule in broken for rule in fresh}}
+        ctx.screened |= {rule: rule in broken for rule in fresh}
         _enforce(ctx, [rule for rule in rules if ctx.screened[rule]], "prompt")
 
 

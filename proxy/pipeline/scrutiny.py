@@ -11,13 +11,6 @@ from proxy.upstreams.upstream import Target
 _FROM_THE_BODY = ("model", "upstream", "user", "session")
 
 
-def names_a_model(ctx: Context) -> bool:
-    """Whether this is an endpoint that runs a model named in the request."""
-    billing = ctx.endpoint.billing
-    is_media = billing is Billing.UNKNOWN and ctx.endpoint.access is Access.ANYONE
-    return billing is Billing.INFERENCE or is_media
-
-
 def creates_something(ctx: Context) -> bool:
     """Whether sending the request twice could leave two of a thing, or can't be done."""
     if ctx.data is None or ctx.ask.background or (ctx.body and ctx.body.has("conversation")):
@@ -36,7 +29,7 @@ def is_under_policy(ctx: Context) -> bool:
 
 def scrutinize(ctx: Context) -> None:
     policy = ctx.services.policy
-    if not names_a_model(ctx) or not (ctx.key or any(rules.all for rules in policy)):
+    if not ctx.endpoint.names_a_model or not (ctx.key or any(rules.all for rules in policy)):
         return
     try:
         if ctx.body:

@@ -12,7 +12,7 @@ def tokenize(ctx: Context) -> None:
     ctx.enter("tokenize")
     if ctx.body is None:
         return
-    counted = ctx.services.counter.count(ctx.endpoint.dialect, ctx.body, ctx.ask.model)
+    counted = ctx.services.tokenizer.count(ctx.endpoint.dialect, ctx.body, ctx.ask.model)
     if isinstance(counted, Counted):
         ctx.counted = counted
     else:

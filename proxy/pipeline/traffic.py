@@ -34,7 +34,7 @@ class Traffic:
             raise Failure("overloaded", "Meterhouse has max_in_flight requests. Try again.")
         if services.books.database.unwritten > _MAX_UNWRITTEN:
             raise Failure("overloaded", "Meterhouse can't write its ledger. Check its disk.")
-        if services.books.backlog_size > services.settings.max_journal_mb << 20:
+        if services.is_journal_full:
             raise Failure(
                 "overloaded", "Meterhouse's journal is at max_journal_mb. Check its stores."
             )

@@ -13,10 +13,11 @@ from analytics.money import to_nanos
 from analytics.selection import Selection
 from analytics.spend import Spend
 from proxy.config.settings import UpstreamSettings
+from proxy.metering.pricing import DATE_SUFFIX
 from proxy.policy.budget import Budget
 
 _MAX_ROWS = 10**9
-_VERSION = re.compile(r"(?:[-@](?:\d{4}-\d\d-\d\d|\d{8}|\d{3,4}))?\Z")
+_REVISION = re.compile(r"[-@]\d{3,4}\Z")
 
 
 async def catch_up(
@@ -54,4 +55,7 @@ def _as_asked(row: dict[str, str], upstreams: Mapping[str, UpstreamSettings]) ->
     """Budgets know a model by the name that it was asked for, and records by its answer."""
     asked, upstream = row["requested_model"], upstreams.get(row["upstream"])
     asked = upstream.deployments.get(asked, asked) if upstream else asked
-    return asked if row["model"].startswith(asked) else _VERSION.sub("", row["model"], 1)
+    if row["model"].startswith(asked):
+        return asked
+    undated, is_dated = DATE_SUFFIX.subn("", row["model"])
+    return undated if is_dated else _REVISION.sub("", undated)

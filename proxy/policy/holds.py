@@ -1,10 +1,11 @@
 """What a call must set aside on its budgets, given the room that they have. Nothing here waits."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from analytics.money import format_usd
-from proxy.failures import Failure
+from proxy.failures import TargetRefusal
 from proxy.metering.bounds import Bound
 from proxy.policy.budget import Budget, Counter
 from proxy.policy.matching import Facts
@@ -13,7 +14,7 @@ USEFUL_OUTPUT_TOKENS = 32
 """A request is refused rather than have its cap lowered below this."""
 
 
-class Tab(NamedTuple):
+class Tab(Struct, gc=False):
     """A counter that a call is charged to, with the limit and the plan of that call."""
 
     counter: Counter
@@ -38,7 +39,7 @@ class Hold:
         """The cap on output to write into the request, if it needs one."""
 
 
-class BudgetRefusal(Failure):
+class BudgetRefusal(TargetRefusal):
     def __init__(self, code: str, tab: Tab, message: str, headers: dict[str, str]) -> None:
         super().__init__(code, message, headers | budget_headers(tab))
         self.tab = tab

@@ -1,7 +1,9 @@
 """All budgets together, as the pipeline and the admin routes see them on either ledger."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+from msgspec import Struct
 
 from proxy.config.policies import BudgetSettings
 from proxy.ledger.counters import Override, Owed
@@ -12,7 +14,7 @@ from proxy.policy.limits import Lease
 from proxy.policy.matching import Facts, Rules
 
 
-class Admission(NamedTuple):
+class Admission(Struct, gc=False):
     budgets: list[Budget]
     facts: Facts
     bound: Bound | None

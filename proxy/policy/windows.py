@@ -16,7 +16,7 @@ class Window(NamedTuple):
 
     @property
     def start_time(self) -> datetime:
-        return datetime.fromtimestamp(self.start, UTC)
+        return _moment(self.start)
 
     @property
     def start_text(self) -> str:
@@ -28,8 +28,13 @@ class Window(NamedTuple):
 
 
 @lru_cache(maxsize=256)
+def _moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+@lru_cache(maxsize=256)
 def rfc3339(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
+    return f"{_moment(seconds):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def window_at(now: float, period: Period, zone: ZoneInfo) -> Window:

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from operator import add
 
+from analytics.money import parse_usd
 from analytics.record import Attempt, Record
 
 MAX_MODELS = 200
@@ -60,7 +61,7 @@ class Tallies:
             sums[2] += attempt.cache_write_tokens
             sums[3] += attempt.output_tokens
             sums[4] += attempt.reasoning_tokens
-            sums[5] += int(attempt.cost_usd.replace(".", "")) if attempt.cost_usd else 0
+            sums[5] += parse_usd(attempt.cost_usd) if attempt.cost_usd else 0
             if last and last.upstream == attempt.upstream:
                 self.retries[(attempt.upstream,)] += 1
             last = attempt

@@ -3,8 +3,10 @@
 import contextlib
 import queue
 import threading
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
+from msgspec.structs import replace
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import TracerProvider
@@ -22,7 +24,7 @@ MAX_WAITING = 1000
 """Traces past this are dropped, so that a slow collector can't take memory."""
 
 
-class TraceIds(NamedTuple):
+class TraceIds(Struct, gc=False):
     trace: str
     parent: str
     """The caller's span, or empty."""
@@ -75,7 +77,7 @@ class Tracing:
         """Decide at the start, so that the upstream is told."""
         result = self._sampler.should_sample(_callers_context(ids), int(ids.trace, 16), "request")
         is_sampled = result.decision is Decision.RECORD_AND_SAMPLE
-        return ids._replace(flags=f"{int(ids.flags, 16) & ~1 | is_sampled:02x}")
+        return replace(ids, flags=f"{int(ids.flags, 16) & ~1 | is_sampled:02x}")
 
     def add(self, record: Record, ids: TraceIds) -> None:
         if ids.is_sampled:

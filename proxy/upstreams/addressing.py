@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
 from urllib.parse import unquote
+
+from msgspec import Struct
 
 from proxy.config.settings import Api
 from proxy.failures import Failure
@@ -18,7 +19,7 @@ _DOUBTFUL = re.compile(r"/\.\.?(?:/|\Z)|[#;?\\\x00-\x1f]")
 """What servers read in different ways, so a path could mean one thing here and another there."""
 
 
-class Address(NamedTuple):
+class Address(Struct, gc=False):
     upstream: Upstream
     path: str
     """As the caller wrote it, less the upstream's name."""

@@ -8,11 +8,11 @@ their documented surface, so aiohttp's minor version is pinned.
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
-from typing import NamedTuple
 
 from aiohttp import ClientConnectionResetError, ClientError, StreamReader
 from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError, StreamWriter
+from msgspec import Struct
 from multidict import CIMultiDict, CIMultiDictProxy
 
 BREAKS = (ClientError, HttpProcessingError, OSError)
@@ -22,7 +22,7 @@ _MAX_HEADER_BYTES = 65536
 _READ_BUFFER_BYTES = 65536
 
 
-class Outgoing(NamedTuple):
+class Outgoing(Struct, gc=False):
     method: str
     target: str
     """The path and query, undecoded."""
@@ -45,7 +45,7 @@ class Exchange:
 
     async def send(self, outgoing: Outgoing) -> None:
         """Send the request, and wait for the answer's headers."""
-        method, target, headers, body = outgoing
+        method, headers, body = outgoing.method, outgoing.headers, outgoing.body
         protocol, transport = self._connection.protocol, self._connection.transport
         if protocol is None or transport is None or transport.is_closing():
             raise ClientConnectionResetError
@@ -66,7 +66,8 @@ class Exchange:
                 writer.enable_chunking()
             self._upload, body = asyncio.create_task(_upload(writer, body)), b""
         lines = "\r\n".join(map(": ".join, headers.items()))
-        head = f"{method} {self._origin}{target} HTTP/1.1\r\n{self._own_headers}{lines}\r\n\r\n"
+        target = self._origin + outgoing.target
+        head = f"{method} {target} HTTP/1.1\r\n{self._own_headers}{lines}\r\n\r\n"
         transport.writelines((head.encode(errors="surrogateescape"), body))
 
         message, self.content = await protocol.read()

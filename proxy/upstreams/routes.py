@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from proxy.config.routing import RouteSettings, TargetSettings
+from proxy.config.values import split_target
 from proxy.policy.matching import Condition, any_of
 from proxy.upstreams.upstream import Target, Upstream
 
@@ -21,7 +22,7 @@ class Shape(NamedTuple):
 class Choice:
     def __init__(self, settings: TargetSettings, upstreams: Mapping[str, Upstream]) -> None:
         self.settings = settings
-        name, _, self._model = settings.target.partition("/")
+        name, self._model = split_target(settings.target)
         self.upstream = upstreams[name]
         self.needs_count = bool(
             settings.min_input_tokens or settings.max_input_tokens or settings.images is not None
@@ -55,21 +56,11 @@ class Routes:
 
         A `local` target is left out while the local model is not run.
         """
-        self._routes = [
-            (
-                any_of([name], ignore_case=True),
-                Route(
-                    name,
-                    tables[name],
-                    [
-                        Choice(each, upstreams)
-                        for each in tables[name].targets
-                        if each.target.partition("/")[0] in upstreams
-                    ],
-                ),
-            )
-            for name in sorted(tables, key=lambda name: ("*" in name, -len(name)))
-        ]
+        self._routes = []
+        for name in sorted(tables, key=lambda name: ("*" in name, -len(name))):
+            served = [each for each in tables[name].targets if each.upstream in upstreams]
+            route = Route(name, tables[name], [Choice(each, upstreams) for each in served])
+            self._routes.append((any_of([name], ignore_case=True), route))
         self.find = lru_cache(maxsize=1024)(self._find)
 
     def _find(self, model: str) -> Route | None:

@@ -1,9 +1,9 @@
 """One upstream: its address, its credential, its connections and its terms."""
 
 from fnmatch import fnmatchcase
-from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
+from msgspec import Struct
 from yarl import URL
 
 from proxy.config.policies import LimitSettings
@@ -98,7 +98,7 @@ class Upstream:
         return any(fnmatchcase(unquote(path), glob) for glob in self.settings.allow_paths)
 
 
-class Target(NamedTuple):
+class Target(Struct, frozen=True, gc=False):
     upstream: Upstream
     model: str
 

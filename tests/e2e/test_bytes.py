@@ -1,6 +1,7 @@
 """The provider gets the caller's bytes, and the caller gets the provider's."""
 
 import gzip
+import http.client
 import json
 import socket
 import zlib
@@ -192,3 +193,26 @@ def test_malformed_http_is_refused_and_not_logged(proxy):
     with socket.create_connection(("127.0.0.1", proxy.port), timeout=30) as connection:
         connection.sendall(b"GET /v1/models HTTP/1.1\r\nAuthorization Bearer sk-secret\r\n\r\n")
         assert b" 400 " in connection.recv(100)
+
+
+@pytest.mark.parametrize(
+    ("version", "asked", "answered"),
+    [
+        ("1.1", "keep-alive", None),
+        ("1.1", "close", "close"),
+        ("1.0", "keep-alive", "keep-alive"),
+        ("1.0", "close", None),
+    ],
+)
+def test_a_whole_answer_keeps_or_closes_its_connection_as_asked(proxy, version, asked, answered):
+    path, body = CHAT.request()
+    data = json.dumps(body).encode()
+    head = f"POST {path} HTTP/{version}\r\nHost: localhost\r\nConnection: {asked}\r\n"
+    with socket.create_connection(("127.0.0.1", proxy.port), timeout=30) as caller:
+        for _ in range(1 if asked == "close" else 2):
+            caller.sendall(f"{head}Content-Length: {len(data)}\r\n\r\n".encode() + data)
+            with http.client.HTTPResponse(caller) as answer:
+                answer.begin()
+                assert (answer.status, answer.headers["Connection"]) == (200, answered)
+                assert json.load(answer)["usage"]
+        assert asked != "close" or caller.recv(1) == b""

@@ -1,5 +1,7 @@
 """Hostile callers and upstreams. How quickly each is dealt with is measured in bench/abuse.py."""
 
+import contextlib
+import re
 import socket
 from decimal import Decimal
 from pathlib import Path
@@ -8,7 +10,7 @@ import pytest
 
 from tests.harness import answers
 from tests.harness.answers import CHAT
-from tests.harness.process import eventually
+from tests.harness.process import ADMIN_TOKEN, eventually
 
 CONFIG = 'budgets = [{ name = "all", usd = 1000, window = "total" }]'
 PATH = CHAT.request()[0]
@@ -64,6 +66,34 @@ def test_callers_that_stall_or_never_read_hold_up_nobody(configured, provider):
         each.close()
     eventually(lambda: configured.ready()["proxy"]["in_flight"] == 0)
     assert configured.budget("all")["held"] == 0
+
+
+def test_callers_that_stall_or_never_read_are_cut_off(new_proxy, provider):
+    upstream = 'upstreams.openai = { base_url = "PROVIDER/v1", timeout_s = 1 }'
+    proxy = new_proxy(f"caller_timeout_s = 1\n{CONFIG}\n{upstream}").start()
+    head = f"POST {PATH} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 999\r\n\r\n{{".encode()
+    for sent, heard in ((b"", b""), (head[:30], b""), (head, b"HTTP/1.1 408")):
+        with socket.create_connection(("127.0.0.1", proxy.port), timeout=30) as caller:
+            caller.sendall(sent)
+            assert caller.recv(12) == heard
+    provider.reply(CHAT.stream(words=["x" * 10**4] * 3000))
+    with contextlib.closing(proxy.open(*CHAT.request(stream=True))):
+        deaf, stalled = proxy.wait_for_records(2)
+    assert (stalled["status"], stalled["error"]) == (408, "request_timeout")
+    assert (deaf["error"], deaf["usage_source"]) == ("request_timeout", "estimated")
+    assert proxy.budget("all")["held"] == 0
+    provider.reply(CHAT.stream()[:2] + [b": ping\n\n", 0.4] * 4 + CHAT.stream()[2:])
+    assert proxy.call(*CHAT.request(stream=True))[1]["outcome"] == "ok"
+
+
+def test_endless_names_of_models_raise_few_alerts_and_few_labels(new_proxy, provider):
+    proxy = new_proxy().start()
+    for number in range(300):
+        path, body = CHAT.request()
+        assert proxy.send(path, body | {"model": f"made-up-{number}"}).status == 200
+    assert proxy.log.count("has no price") == 100
+    metrics = proxy.send("/metrics", None, {"Authorization": f"Bearer {ADMIN_TOKEN}"})
+    assert len(set(re.findall(rb"made-up-\d+", metrics.body))) == 200
 
 
 def test_a_clock_that_jumps_loses_no_spend(new_proxy, provider, tmp_path):

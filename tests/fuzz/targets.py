@@ -10,12 +10,12 @@ from proxy.dialects.loose import load
 from proxy.dialects.reach import Doubt
 from proxy.dialects.translation.chat_request import Untranslatable
 from proxy.dialects.translation.translating import TRANSLATED, translate
-from proxy.metering.counting import Counter
+from proxy.metering.counting import Tokenizer
 from tests.harness import answers
 from tests.harness.agents import Agent
 
 _ENDPOINTS = [classify("POST", dialect.request()[0]) for dialect in answers.DIALECTS]
-_COUNTER = Counter(b"fuzz")
+_TOKENIZER = Tokenizer(b"fuzz")
 
 
 def _frames(framer, pieces):
@@ -61,7 +61,7 @@ def request(data):
         return
     for endpoint in _ENDPOINTS:
         model = endpoint.dialect.ask(body).model
-        assert _COUNTER.count_now(endpoint.dialect, body, model).total >= 0
+        assert _TOKENIZER.count_now(endpoint.dialect, body, model).total >= 0
         with contextlib.suppress(Doubt):
             endpoint.dialect.reach(body, model, True)
     for template in TRANSLATED:

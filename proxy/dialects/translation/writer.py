@@ -1,6 +1,6 @@
 """Follows a chat answer, and leaves the spelling of it to each dialect."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from proxy.dialects.chat import ChatReading
@@ -16,7 +16,11 @@ from proxy.dialects.translation.chat_request import Document
 class ToolCall:
     id: str
     name: str = ""
-    arguments: str = ""
+    pieces: list[str] = field(default_factory=list)
+
+    @property
+    def arguments(self) -> str:
+        return "".join(self.pieces)
 
     @property
     def parsed(self) -> Document:
@@ -112,7 +116,7 @@ class Writer:
             new = ToolCall(text(given.get("id")) or f"call_{self.id}_{index}")
             call, function = self._calls.setdefault(index, new), mapping(given.get("function"))
             call.name = call.name or text(function.get("name"))
-            call.arguments += text(function.get("arguments"))
+            call.pieces.append(text(function.get("arguments")))
         if piece := text(message.get("content") or message.get("refusal")):
             self._pieces.append(piece)
         return piece

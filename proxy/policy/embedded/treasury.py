@@ -177,7 +177,8 @@ class EmbeddedTreasury:
             tab.counter.held -= hold.nanos
         if nanos:
             now = self._clock()
-            for counter, _, plan in hold.tabs:
+            for tab in hold.tabs:
+                counter, plan = tab.counter, tab.plan
                 counter.spent, counter.plan = counter.spent + nanos, plan
                 self._table.charge(counter.place, nanos, plan)
                 counter.budget.review(counter, now)

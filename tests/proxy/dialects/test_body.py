@@ -51,3 +51,18 @@ def test_what_providers_accept_is_read_and_kept(start):
     body = Body.parse(start + b',"model":"m"}')
     assert body.get("model") == "m"
     assert body.splice("model", b'"n"') == start + b',"model":"n"}'
+
+
+@pytest.mark.parametrize(
+    ("data", "repeated"),
+    [
+        (b'{"n":1,"m":2}', []),
+        (b'{"n": 1, "m": 2}', []),
+        (b'{"":0,"":0}', [""]),
+        (b'{"n":1,"n":1}', ["n"]),
+        (b'{"n":1,"\\u006e":1}', ["n"]),
+        (b'{"a_b":1,"AB":1}', ["ab"]),
+    ],
+)
+def test_the_shortest_repeats_are_found(data, repeated):
+    assert Body.parse(data).repeated() == repeated

@@ -13,7 +13,7 @@ from proxy.dialects.gemini import GEMINI
 from proxy.dialects.messages import MESSAGES
 from proxy.dialects.plain import PLAIN
 from proxy.dialects.responses import RESPONSES
-from proxy.metering.counting import Counter
+from proxy.metering.counting import Tokenizer
 from tests.harness import answers
 
 DIALECTS = {each.name: each for each in (CHAT, RESPONSES, MESSAGES, GEMINI, PLAIN)}
@@ -176,4 +176,4 @@ def test_no_shape_of_json_raises(document):
         for item in (reading.usage() or read(CHAT, answers.chat())).items:
             assert all(type(count) is int and count >= 0 for count in item.counts.values())
         if body := Body.parse(data):
-            assert Counter(b"key").count_now(dialect, body, dialect.ask(body).model).total >= 0
+            assert Tokenizer(b"key").count_now(dialect, body, dialect.ask(body).model).total >= 0

@@ -10,7 +10,7 @@ from proxy.dialects.body import Body
 from proxy.dialects.chat import CHAT
 from proxy.dialects.endpoints import classify
 from proxy.metering import counting, tokens
-from proxy.metering.counting import Counted, Counter
+from proxy.metering.counting import Counted, Tokenizer
 from tests.harness.traffic import exchanges
 
 
@@ -48,7 +48,7 @@ def test_the_count_is_close_to_openais_bill():
         return not isinstance(content, list) or all(part["type"] == "text" for part in content)
 
     misses = [
-        Counter(b"key").count_now(CHAT, body(row["request"]), row["request"]["model"]).total
+        Tokenizer(b"key").count_now(CHAT, body(row["request"]), row["request"]["model"]).total
         - row["expected"]["input_tokens"]
         for row in exchanges()
         if (row["provider"], row["dialect"]) == ("openai", "openai-chat")
@@ -74,7 +74,8 @@ def test_a_prompt_is_counted_by_part(dialect):
         turns.insert(0, {"role": "system", "content": "Be brief."})
     request |= dict.fromkeys(("instructions", "system", "systemInstruction"), "Be brief.")
     request["tools"] = [{"function": {"name": "weather"}}]
-    total, parts, *_ = Counter(b"key").count_now(classify("POST", path).dialect, body(request), "m")
+    counted = Tokenizer(b"key").count_now(classify("POST", path).dialect, body(request), "m")
+    total, parts = counted.total, counted.parts
     assert parts.keys() == {"system", "tools", "history", "tool_results", "last_turn"}
     assert parts["history"] == 2 * parts["last_turn"] < 20
     assert 100 <= parts["tool_results"] <= 110
@@ -82,13 +83,13 @@ def test_a_prompt_is_counted_by_part(dialect):
 
 
 def test_only_the_new_tail_of_a_conversation_is_encoded(monkeypatch):
-    counter, encoded, history = Counter(b"key"), [], ["alpha " * 9000, "beta " * 9000]
+    tokenizer, encoded, history = Tokenizer(b"key"), [], ["alpha " * 9000, "beta " * 9000]
     tokens.load(tokens.DEFAULT_ENCODING)
 
     async def two_turns():
-        first = await counter.count(CHAT, chat(*history), "gpt-4o")
+        first = await tokenizer.count(CHAT, chat(*history), "gpt-4o")
         monkeypatch.setattr(tokens, "count_tokens", lambda _, text: encoded.append(text) or 1)
-        return first, counter.count(CHAT, chat(*history, "more"), "gpt-4o")
+        return first, tokenizer.count(CHAT, chat(*history, "more"), "gpt-4o")
 
     first, second = asyncio.run(two_turns())
     assert isinstance(second, Counted)
@@ -97,16 +98,16 @@ def test_only_the_new_tail_of_a_conversation_is_encoded(monkeypatch):
 
 def test_the_cache_is_bounded(monkeypatch):
     monkeypatch.setattr(counting, "_GENERATION", 10)
-    counter = Counter(b"key")
-    counter.count_now(CHAT, chat(*map(str, range(500))), "gpt-4o")
-    assert len(counter._recent) + len(counter._older) <= 20
+    tokenizer = Tokenizer(b"key")
+    tokenizer.count_now(CHAT, chat(*map(str, range(500))), "gpt-4o")
+    assert len(tokenizer._recent) + len(tokenizer._older) <= 20
 
 
 @pytest.mark.parametrize("text", [" " * 10**6, "<|endoftext|>", "\ud83d"], ids=range(3))
 def test_awkward_text_is_counted(text):
-    assert Counter(b"key").count_now(CHAT, chat(text), "gpt-4o").parts["last_turn"] > 4
+    assert Tokenizer(b"key").count_now(CHAT, chat(text), "gpt-4o").parts["last_turn"] > 4
 
 
 def test_media_is_not_counted_as_text():
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "Zm9v" * 10**5}}
-    assert Counter(b"key").count_now(CHAT, chat([image]), "gpt-4o").total < 1000
+    assert Tokenizer(b"key").count_now(CHAT, chat([image]), "gpt-4o").total < 1000

@@ -127,7 +127,8 @@ def test_a_missing_rate_is_named(provider, model, counts, tier, expected, gap):
     ("upstream", "model"), [("openai", "mystery"), ("vllm", "gpt-4o"), ("openai", "whisper-1")]
 )
 def test_an_unknown_price_is_never_zero(upstream, model):
-    assert price(upstream, model, PLAIN)[:3] == (None, None, "unpriced")
+    found = price(upstream, model, PLAIN)
+    assert (found.nanos, found.list_nanos, found.source) == (None, None, "unpriced")
 
 
 def test_the_host_names_the_price_list_before_the_table_does():
