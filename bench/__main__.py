@@ -32,7 +32,12 @@ AGAINST_ITSELF: dict[str, tuple[Measure, Start, Start]] = {
     "traces": (workloads.burst_us, partial(gateways.meterhouse, traces=True), gateways.meterhouse),
 }
 """What is measured, on the proxy with something, and on the proxy without it."""
-ALONE = {"streams": steadiness.streams, "memory": steadiness.memory, "abuse": abuse.abuse}
+ALONE = {
+    "streams": steadiness.streams,
+    "memory": steadiness.memory,
+    "names": steadiness.names,
+    "abuse": abuse.abuse,
+}
 
 
 def _warmed(stack: ExitStack, starts: list[Start], upstream: str) -> list[Gateway]:
@@ -54,7 +59,7 @@ def _report(name: str, measure: Measure, among: Gateways, rounds: int) -> None:
 
 
 def main() -> None:
-    known = [*AGAINST_OTHERS, *AGAINST_ITSELF, *ALONE]
+    known = [*AGAINST_OTHERS, *AGAINST_ITSELF, *ALONE, "keys"]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", choices=known, action="append")
@@ -82,7 +87,9 @@ def main() -> None:
                 print(f"{gateway.name}: {gateway.memory_mib():.0f} MiB afterwards", flush=True)
         for name in (name for name in wanted if name not in AGAINST_OTHERS):
             with ExitStack() as stack:
-                if name in ALONE:
+                if name == "keys":
+                    print(f"{name}: {steadiness.keys(upstream)}", flush=True)
+                elif name in ALONE:
                     (proxy,) = _warmed(stack, [gateways.meterhouse], upstream)
                     print(f"{name}: {ALONE[name](proxy)}", flush=True)
                 else:

@@ -1,12 +1,13 @@
-"""Memory: over many requests, and for each open stream."""
+"""Memory and time as things pile up: requests, open streams, names and keys."""
 
 import threading
 import time
 
+from bench import gateways
 from bench.gateways import Meterhouse, load
-from bench.load import send, small_request
+from bench.load import CONNECTIONS, send, small_request
 
-REQUESTS, STREAMS = 200_000, 2000
+REQUESTS, STREAMS, NAMES = 200_000, 2000, 100_000
 _WARM_UP, _STEP = 20_000, 5000
 
 
@@ -36,3 +37,30 @@ def streams(proxy: Meterhouse) -> str:
         time.sleep(0.5)
     each_kb = (peak[1] - before) * 2**20 / 1000 / peak[0]
     return f"{peak[0]:,} open at once, {len(whole):,} whole, {each_kb:.0f} KB each"
+
+
+def names(proxy: Meterhouse) -> str:
+    """No model, user or session is named twice. The models have a price, so none is refused."""
+    lines = ["requests, CPU for each of the last 20,000, and memory"]
+    for start in range(0, NAMES, _WARM_UP):
+        requests = (
+            (
+                small_request().replace(b"gpt-4o", b"ft:gpt-4o-2024-08-06:%d" % n),
+                own | {"x-meterhouse-user": f"u{n}", "x-meterhouse-session": f"s{n}"},
+            )
+            for n, own in zip(range(start, start + _WARM_UP), proxy.callers(), strict=False)
+        )
+        before = proxy.cpu_s()
+        send(proxy.port, requests, CONNECTIONS, None)
+        proxy.finish()
+        each_us = (proxy.cpu_s() - before) / _WARM_UP * 1e6
+        lines.append(f"{start + _WARM_UP:>8,}{each_us:>8,.0f} us{proxy.memory_mib():>6.0f} MiB")
+    return "\n  ".join(lines)
+
+
+def keys(upstream: str) -> str:
+    lines = ["keys, CPU to start, and memory"]
+    for count in (10, 10_000, 100_000):
+        with gateways.meterhouse(upstream, keys=count) as proxy:
+            lines.append(f"{count:>8,}{proxy.cpu_s():>6.1f} s{proxy.memory_mib():>6.0f} MiB")
+    return "\n  ".join(lines)
