@@ -49,7 +49,10 @@ CASES: dict[str, Callable[[], Request]] = {
     "one field 150,000 times": lambda: _chat(more=b',"x":0' * 150_000),
     "300,000 empty messages": lambda: _chat(b"{}," * 300_000 + b"{}"),
     "5 million empty messages": lambda: _chat(b"{}," * 5 * _M + b"{}"),
-    "900,000 empty blocks": lambda: _chat(b'{"content":[' + b"{}," * 900_000 + b"{}]}"),
+    "450,000 empty blocks": lambda: _chat(b'{"content":[' + b"{}," * 450_000 + b"{}]}"),
+    "2,000 lists, each 400 deep": lambda: _chat(
+        b'{"content":[' + (b"[" * 400 + b"]" * 400 + b",") * 2000 + b"0]}"
+    ),
     "400 KB in 80 messages": lambda: _history(80, 1000),
     "4 MB in 80 messages": lambda: _history(80, 10_000),
     "4 MB in 800 messages": lambda: _history(800, 1000),

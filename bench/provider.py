@@ -53,7 +53,7 @@ async def handle(request: web.BaseRequest) -> web.StreamResponse:
         return web.Response()
     if size > _LARGE:
         return web.Response(body=_cached_answer(size // 4), content_type="application/json")
-    if not (asked := _CHUNKS.search(body)):
+    if b'"stream"' not in body or not (asked := _CHUNKS.search(body)):
         return web.Response(body=_WHOLE, content_type="application/json")
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     await response.prepare(request)

@@ -2,6 +2,7 @@
 
 import logging
 import traceback
+from typing import Self
 
 from analytics.record import Outcome
 
@@ -45,6 +46,13 @@ class Failure(Exception):
         if self.status == 503:
             self.headers.setdefault("Retry-After", "1")
 
+    def bare(self) -> Self:
+        """For one that is kept. Its frames would hold the request's body until a collection."""
+        error: BaseException | None = self
+        while error:
+            error.__traceback__, error.__context__, error = None, None, error.__context__
+        return self
+
 
 class TargetRefusal(Failure):
     """One target can't take the request, though another may."""
@@ -56,6 +64,10 @@ def unservable(message: str) -> TargetRefusal:
 
 def caller_gone() -> Failure:
     return Failure("caller_gone", "The caller hung up.")
+
+
+def body_stalled(silence_s: float) -> Failure:
+    return Failure("request_timeout", f"The request's body stalled for {silence_s:g} s.")
 
 
 def log_defect(request_id: str, error: Exception) -> None:

@@ -8,6 +8,7 @@ import resource
 import secrets
 import socket
 from collections.abc import Awaitable, Callable
+from time import monotonic
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -19,6 +20,7 @@ from proxy.problem import Problem
 BACKLOG = 4096
 _MAX_HEADER_BYTES = 32768
 _OPEN_FILES = 65536
+_LOOK_S = 1
 _IDLE_S = 620
 """Between requests. It outlasts load balancers' limits, so that they are the ones to close."""
 
@@ -58,9 +60,7 @@ class HttpServer(web.Server):
         self,
         handle: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],
         on_hang_up: Callable[[web.RequestHandler], None],
-        patience_s: Callable[[], float],
     ) -> None:
-        """A new connection has `patience_s` to send the headers of its first request."""
         logger = logging.getLogger("meterhouse.http")
         logger.addFilter(_is_safe_to_log)
         super().__init__(
@@ -73,31 +73,33 @@ class HttpServer(web.Server):
             max_field_size=_MAX_HEADER_BYTES,
         )
         self._on_hang_up = on_hang_up
-        self._patience_s = patience_s
-        self._deadlines: dict[web.RequestHandler, asyncio.TimerHandle] = {}
-
-    def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
-        super().connection_made(handler, transport)
-        loop = asyncio.get_running_loop()
-        self._deadlines[handler] = loop.call_later(self._patience_s(), _close_if_silent, handler)
 
     def connection_lost(
         self, handler: web.RequestHandler, exc: BaseException | None = None
     ) -> None:
-        if deadline := self._deadlines.pop(handler, None):
-            deadline.cancel()
         self._on_hang_up(handler)
         super().connection_lost(handler, exc)
+
+    async def drop_stalled(
+        self, patience_s: Callable[[], float], is_watched: Callable[[web.RequestHandler], bool]
+    ) -> None:
+        """Connections that have yet to ask anything, or that leave an answer unread."""
+        stalled: dict[tuple[web.RequestHandler, int], float] = {}
+        while True:
+            await asyncio.sleep(_LOOK_S)
+            now, before, stalled = monotonic(), stalled, {}
+            for handler in self.connections:
+                if not (transport := handler.transport) or is_watched(handler):
+                    continue
+                if (unsent := transport.get_write_buffer_size()) or not handler._request_count:
+                    since = stalled[handler, unsent] = before.get((handler, unsent), now)
+                    if now - since >= patience_s():
+                        transport.abort()
 
     @property
     def has_unsent_bytes(self) -> bool:
         transports = (connection.transport for connection in self.connections)
         return any(transport and transport.get_write_buffer_size() for transport in transports)
-
-
-def _close_if_silent(handler: web.RequestHandler) -> None:
-    if not handler._request_count:
-        handler.force_close()
 
 
 def _is_safe_to_log(entry: logging.LogRecord) -> bool:

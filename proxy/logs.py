@@ -7,4 +7,5 @@ def set_up_logging() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("meterhouse").setLevel(logging.INFO)
     for noisy in ("clickhouse_connect", "urllib3"):  # what they log, we report once
-        logging.getLogger(noisy).setLevel(logging.CRITICAL)
+        logging.getLogger(noisy).addHandler(logging.NullHandler())
+        logging.getLogger(noisy).propagate = False

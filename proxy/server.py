@@ -130,10 +130,9 @@ async def run(
     loop, stops = asyncio.get_running_loop(), asyncio.Queue[int]()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stops.put_nowait, number)
-    http = HttpServer(
-        dispatch, traffic.connection_lost, lambda: runtime.services.settings.caller_timeout_s
-    )
-    async with running(runtime.chores()):
+    http = HttpServer(dispatch, traffic.connection_lost)
+    dropping = http.drop_stalled(lambda: runtime.services.settings.caller_timeout_s, traffic.is_on)
+    async with running([*runtime.chores(), dropping]):
         server = await loop.create_server(http, sock=listener, backlog=BACKLOG)
         gc.freeze()  # the price list and the modules never need collecting
         gc.set_threshold(20_000)

@@ -46,11 +46,11 @@ _WORDS = {
     ),
     "loop:tool_call": (
         "An agent repeated the same tool calls, with the same results",
-        "Cap the steps of the agent, or stop it with a [[loops]] rule.",
+        "Cap the steps of the agent. A [[loops]] rule can refuse them.",
     ),
     "loop:request": (
         "A caller sent the same request again and again",
-        "Find what resends it, or stop it with a [[loops]] rule.",
+        "Find what resends it. A [[loops]] rule can refuse it.",
     ),
     "duplicate:": (
         "A request was sent again, after it had been answered",

@@ -1,10 +1,12 @@
 """Serves the admin routes: the probes and the console openly, the API and metrics by token."""
 
+import asyncio
 import hmac
 from collections.abc import Sequence
 
 import msgspec
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from proxy.admin import api
 from proxy.admin.console import console_file
@@ -12,7 +14,7 @@ from proxy.admin.export import csv_response, wants_csv
 from proxy.admin.question import Question
 from proxy.config.policies import Scope
 from proxy.dialects.errors import error_body
-from proxy.failures import Failure
+from proxy.failures import Failure, body_stalled
 from proxy.ledger.folder import ServerNote
 from proxy.runtime import Runtime
 from proxy.telemetry.metrics import CONTENT_TYPE
@@ -63,7 +65,8 @@ class Admin:
         if route.startswith("runs/") and "read" in scopes:
             return _json({"in_flight": self._runtime.traffic.of_run(route.removeprefix("runs/"))})
         is_csv = wants_csv(params, request.method)
-        question = Question(request.method, route, params, await _body(request))
+        body = await _body(request, self._runtime.services.settings.caller_timeout_s)
+        question = Question(request.method, route, params, body)
         answer = await api.answer(self._runtime.books, question, scopes)
         if is_csv:
             return await csv_response(answer, _HEADERS)
@@ -114,10 +117,16 @@ class Admin:
         return _json({"ready": ready, "parts": parts}, 200 if ready else 503)
 
 
-async def _body(request: web.BaseRequest) -> bytes:
+async def _body(request: web.BaseRequest, patience_s: float) -> bytes:
     body = b""
-    while len(body) <= _MAX_BODY_BYTES and (chunk := await request.content.readany()):
-        body += chunk
+    try:
+        async with asyncio.timeout(patience_s):
+            while len(body) <= _MAX_BODY_BYTES and (chunk := await request.content.readany()):
+                body += chunk
+    except TimeoutError:
+        raise body_stalled(patience_s) from None
+    except (OSError, HttpProcessingError, web.RequestPayloadError):
+        raise Failure("invalid_request", "the body broke off, or is not valid HTTP") from None
     if len(body) > _MAX_BODY_BYTES:
         raise Failure("too_large", f"the body is over {_MAX_BODY_BYTES >> 10} KB")
     return body

@@ -3,6 +3,8 @@
 import io
 import os
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -47,6 +49,21 @@ for command in (
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 for group in (keys, budgets, alerts, grafana, store):
     app.add_typer(group.app, name=group.__name__.rpartition(".")[2])
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"meterhouse {version('meterhouse')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

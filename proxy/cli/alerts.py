@@ -8,7 +8,7 @@ import typer
 
 from proxy.alerts.wording import sentence
 from proxy.cli.asking import NoData, ask
-from proxy.cli.options import AsJson, Config, DataDir, settings_from
+from proxy.cli.options import AsJson, Config, DataDir, settings_from, settings_to_ask
 from proxy.cli.terminal import print_table
 from proxy.config.settings import Settings
 from proxy.problem import Problem
@@ -37,7 +37,7 @@ def listing(
 ) -> None:
     """List the latest deliveries, newest first."""
     try:
-        alerts = ask(settings_from(config, data_dir), "alerts", {"limit": str(limit)})["alerts"]
+        alerts = ask(settings_to_ask(config, data_dir), "alerts", {"limit": str(limit)})["alerts"]
     except NoData:
         alerts = []
     if as_json:

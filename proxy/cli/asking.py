@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from urllib.parse import quote, urlencode, urlsplit
 
 from proxy.admin.question import Answer, Question
+from proxy.config.loading import PartialSettings
 from proxy.config.settings import Settings
 from proxy.failures import Failure
 from proxy.ledger.folder import DataFolder, FolderBusy, ServerNote
@@ -45,6 +46,11 @@ def ask(
     """`is_configured` says that there is an answer even if the proxy has never run."""
     folder = DataFolder(settings.data_dir)
     question = Question(method, path, params or {}, json.dumps(body).encode() if body else b"")
+    if isinstance(settings, PartialSettings):
+        try:
+            return ask_server(folder.server(), question)
+        except ServerAbsent:
+            raise Problem(f"{settings.lack}, and no proxy is running to ask instead") from None
     is_new = not (folder.ledger.exists() or folder.path.is_file() or settings.clickhouse.url)
     if is_new and method == "GET" and not is_configured:
         raise NoData(f"the proxy has never run on the data folder {folder.path}")

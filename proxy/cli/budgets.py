@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from proxy.cli.asking import NoData, ask, segment
-from proxy.cli.options import AsJson, Config, DataDir, settings_from
+from proxy.cli.options import AsJson, Config, DataDir, settings_to_ask
 from proxy.cli.terminal import dollars, print_table
 from proxy.problem import Problem
 from proxy.text import printable
@@ -33,7 +33,7 @@ def show(
     context.obj = config, data_dir
     if context.invoked_subcommand:
         return
-    settings = settings_from(config, data_dir)
+    settings = settings_to_ask(config, data_dir)
     params = {"name": name, "limit": str(_PAGE)} | ({} if subject is None else {"subject": subject})
     rows, cursor = [], ""
     try:
@@ -70,7 +70,7 @@ def set_limit(
     """Override a budget's limit, for one subject or for all, until it is removed or expires."""
     if remove == (amount is not None):
         raise Problem("give either an amount in US dollars, or --remove")
-    settings = settings_from(config or context.obj[0], data_dir or context.obj[1])
+    settings = settings_to_ask(config or context.obj[0], data_dir or context.obj[1])
     path = f"budgets/{segment(name)}" + ("" if subject is None else f"/{segment(subject)}")
     if amount is None:
         _print_rows([ask(settings, path, method="DELETE")])

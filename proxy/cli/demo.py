@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from proxy.cli.options import checked
+from proxy.cli.terminal import program
 from proxy.config.values import Address
 from proxy.ledger.folder import ServerNote
 from proxy.problem import Problem
@@ -43,7 +44,7 @@ def demo(
             print(
                 "All of this is simulated: no provider is called, and no money is spent.\n\n"
                 f"  Console  {note.url}/meterhouse/#token={note.viewer_token}\n"
-                f"  Try      meterhouse report --by team --config {folder}/meterhouse.toml\n\n"
+                f"  Try      {program()} report --by team --config {folder}/meterhouse.toml\n\n"
                 f"Ctrl-C stops it{'' if data_dir else ', and deletes its data'}.",
                 flush=True,
             )

@@ -13,7 +13,7 @@ from proxy.cli.options import (
     Where,
     Zone,
     selected,
-    settings_from,
+    settings_to_ask,
 )
 from proxy.cli.terminal import dollars, print_table
 from proxy.text import printable
@@ -32,7 +32,7 @@ def insights(
 ) -> None:
     """Show where money is wasted, the dearest first, and what each part of the prompts cost."""
     answer = ask(
-        settings_from(config, data_dir), "insights", selected(since, until, timezone, where)
+        settings_to_ask(config, data_dir), "insights", selected(since, until, timezone, where)
     )
     if as_json:
         print(json.dumps(answer, indent=2))

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from proxy.cli.asking import NoData, ask, segment
-from proxy.cli.options import AsJson, Config, DataDir, pairs_from, settings_from
+from proxy.cli.options import AsJson, Config, DataDir, pairs_from, settings_to_ask
 from proxy.cli.terminal import print_table
 
 app = typer.Typer(help="Make, list and revoke keys.", no_args_is_help=True)
@@ -33,7 +33,7 @@ def create(
     data_dir: DataDir = None,
 ) -> None:
     """Make a key, and print its secret. That is the only time it is shown."""
-    settings = settings_from(config, data_dir)
+    settings = settings_to_ask(config, data_dir)
     terms = {"name": name, "team": team, "user": user, "tags": pairs_from("--tag", tag)}
     limits = {"models": _split(model), "upstreams": _split(upstream), "expires_at": expires or None}
     key = ask(settings, "keys", method="POST", body=terms | limits)
@@ -44,8 +44,17 @@ def create(
         notes.append(
             "No upstream has an api_key, so send this in x-meterhouse-key, beside the provider's."
         )
+    if lost := _not_inherited(key, ask(settings, "keys")["keys"]):
+        notes.append(f"Warning: the last key of this name had {', '.join(lost)}, and this has not.")
     print(*notes, sep="\n", file=sys.stderr)
     print(json.dumps(key, indent=2) if as_json else key["secret"])
+
+
+def _not_inherited(key: dict[str, Any], keys: list[dict[str, Any]]) -> list[str]:
+    revoked = [each for each in keys if each["name"] == key["name"] and each["revoked_at"]]
+    last = max(revoked, key=lambda each: each["revoked_at"], default=key)
+    terms = ("team", "user", "tags", "models", "upstreams")
+    return [name for name in terms if last[name] and not key[name]]
 
 
 def _split(values: Repeated) -> Repeated:
@@ -55,7 +64,7 @@ def _split(values: Repeated) -> Repeated:
 @app.command("list")
 def listing(as_json: AsJson = False, config: Config = None, data_dir: DataDir = None) -> None:
     """List the keys, without their secrets."""
-    settings = settings_from(config, data_dir)
+    settings = settings_to_ask(config, data_dir)
     try:
         keys = ask(settings, "keys", is_configured=bool(settings.keys))["keys"]
     except NoData:
@@ -79,5 +88,5 @@ def _cells(key: dict[str, Any]) -> list[str]:
 @app.command()
 def revoke(name: str, config: Config = None, data_dir: DataDir = None) -> None:
     """Stop a key from working, at once and for good."""
-    ask(settings_from(config, data_dir), f"keys/{segment(name)}", method="DELETE")
+    ask(settings_to_ask(config, data_dir), f"keys/{segment(name)}", method="DELETE")
     print(f"The key {name} is revoked.")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from pydantic import TypeAdapter, ValidationError
 
-from proxy.config.loading import find_file, load
+from proxy.config.loading import find_file, load, load_to_ask
 from proxy.config.settings import Settings
 from proxy.problem import Problem
 
@@ -33,6 +33,10 @@ Where = Annotated[
 
 def settings_from(config: Path | None, data_dir: Path | None) -> Settings:
     return load(find_file(config), data_dir=data_dir)
+
+
+def settings_to_ask(config: Path | None, data_dir: Path | None) -> Settings:
+    return load_to_ask(find_file(config), data_dir)
 
 
 def pairs_from(option: str, values: list[str] | None, form: str = "NAME=VALUE") -> dict[str, str]:

@@ -10,7 +10,17 @@ import typer
 
 from analytics.errors import QueryError
 from proxy.cli.asking import NoData, ask
-from proxy.cli.options import Config, DataDir, Since, Until, Where, Zone, selected, settings_from
+from proxy.cli.options import (
+    AsJson,
+    Config,
+    DataDir,
+    Since,
+    Until,
+    Where,
+    Zone,
+    selected,
+    settings_to_ask,
+)
 from proxy.cli.terminal import dollars, print_table
 from proxy.problem import Problem
 from proxy.text import as_csv, printable
@@ -40,13 +50,14 @@ def report(
     timezone: Zone = "UTC",
     where: Where = None,
     format: Annotated[Format, typer.Option(case_sensitive=False)] = Format.TABLE,
+    as_json: AsJson = False,
     config: Config = None,
     data_dir: DataDir = None,
 ) -> None:
     """Show spend, grouped."""
     from analytics.spend import MEASURES, Spend
 
-    settings = settings_from(config, data_dir)
+    settings = settings_to_ask(config, data_dir)
     params = selected(since, until, timezone, where) | {"by": by}
     try:
         groups = Spend.parse(params).by
@@ -56,7 +67,7 @@ def report(
     except NoData as error:
         print(f"meterhouse: {printable(str(error))}", file=sys.stderr)
         rows = []
-    if format is Format.JSON:
+    if as_json or format is Format.JSON:
         print(json.dumps({"rows": rows}, indent=2))
     elif format is Format.CSV:
         sys.stdout.write(as_csv([*groups, *MEASURES], rows))

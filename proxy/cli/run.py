@@ -20,7 +20,7 @@ from proxy.cli.hosting import proxy_for_a_run
 from proxy.cli.insights import print_findings
 from proxy.cli.options import Config, DataDir, checked
 from proxy.cli.terminal import dollars
-from proxy.config.loading import find_file, load
+from proxy.config.loading import find_file, load_to_ask
 from proxy.config.settings import Settings
 from proxy.config.values import Amount
 from proxy.ledger.folder import DataFolder, ServerNote
@@ -55,7 +55,7 @@ def run(
 ) -> None:
     """Run a command, and show what its LLM calls cost."""
     file = find_file(config)
-    settings = load(file, data_dir=data_dir)
+    settings = load_to_ask(file, data_dir)
     usd = None if budget is None else checked("--budget", Amount, budget.removeprefix("$"))
     if usd is None and enforce is Enforce.SOFT:
         raise Problem("--enforce needs a --budget")

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from proxy.cli.options import Config, DataDir
+from proxy.cli.terminal import program
 from proxy.config.loading import find_file, load
 from proxy.config.policies import BudgetSettings
 from proxy.config.settings import Settings
@@ -89,5 +90,5 @@ def _banner(settings: Settings, file: Path | None, note: ServerNote, has_keys: b
     if any(upstream.api == "azure" for upstream in settings.upstreams.values()):
         lines.append(f"  export AZURE_OPENAI_ENDPOINT={url}")
     return "\n".join(
-        [*lines, "", "Then see what they cost in the console, or with: meterhouse report"]
+        [*lines, "", f"Then see what they cost in the console, or with: {program()} report"]
     )

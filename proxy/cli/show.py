@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from proxy.cli.asking import ask, segment
-from proxy.cli.options import AsJson, Config, DataDir, settings_from
+from proxy.cli.options import AsJson, Config, DataDir, settings_to_ask
 from proxy.cli.terminal import dollars, print_table
 from proxy.problem import Problem
 from proxy.text import printable
@@ -25,7 +25,7 @@ def show(
     """Show one request, with its waterfall."""
     if not id.strip():
         raise Problem("the id is empty")
-    record = ask(settings_from(config, data_dir), f"requests/{segment(id)}")
+    record = ask(settings_to_ask(config, data_dir), f"requests/{segment(id)}")
     if as_json:
         print(json.dumps(record, indent=2))
         return

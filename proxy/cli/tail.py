@@ -12,7 +12,7 @@ import typer
 
 from proxy.admin.question import Question
 from proxy.cli.asking import NoData, ServerGone, ask, ask_server
-from proxy.cli.options import Config, DataDir, Where, pairs_from, settings_from
+from proxy.cli.options import Config, DataDir, Where, pairs_from, settings_to_ask
 from proxy.cli.terminal import dollars
 from proxy.ledger.folder import DataFolder
 from proxy.text import printable
@@ -34,7 +34,7 @@ def tail(
     data_dir: DataDir = None,
 ) -> None:
     """Follow requests as they end."""
-    settings, filters = settings_from(config, data_dir), pairs_from("--where", where)
+    settings, filters = settings_to_ask(config, data_dir), pairs_from("--where", where)
     show = json.dumps if as_json else _line
     latest: list[Record] = []
     with contextlib.suppress(NoData):

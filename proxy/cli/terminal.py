@@ -1,8 +1,11 @@
 """Showing callers' text and amounts of money, so that text stays text."""
 
+import shlex
+import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from pathlib import Path
 
 from rich.cells import cell_len
 
@@ -28,3 +31,13 @@ def print_table(heads: Sequence[str], rows: Iterable[Sequence[str]], texts: int)
             cells.append(cell + padding if place < texts else padding + cell)
         text = "  ".join(cells).rstrip()
         print(f"\x1b[1m{text}\x1b[0m" if number == 0 and sys.stdout.isatty() else text)
+
+
+def program() -> str:
+    """How to type this program, which `scripts/serve` runs without putting it on the path."""
+    beside = Path(sys.executable).with_name("meterhouse")
+    return (
+        "meterhouse"
+        if shutil.which("meterhouse") or not beside.exists()
+        else shlex.quote(str(beside))
+    )

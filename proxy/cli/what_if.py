@@ -18,7 +18,7 @@ from proxy.cli.options import (
     Zone,
     pairs_from,
     selected,
-    settings_from,
+    settings_to_ask,
 )
 from proxy.cli.terminal import dollars, print_table
 from proxy.problem import Problem
@@ -48,7 +48,7 @@ def what_if(
     """Price recorded traffic on another model, or under the present configuration."""
     from proxy.insights.what_if import WhatIf
 
-    settings = settings_from(config, data_dir)
+    settings = settings_to_ask(config, data_dir)
     swaps = {a: b.strip() for a, b in pairs_from("--model", model, "A=B").items()}
     if not all([*swaps, *swaps.values()]):
         raise Problem("--model takes A=B, with a model on each side")

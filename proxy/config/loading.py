@@ -18,6 +18,20 @@ from proxy.config.settings import Settings
 FILE_NAME = "meterhouse.toml"
 MAX_FILE_BYTES = 16 * 2**20
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
+_ALL_SECRET = ("admin_token", "keys", "tokens", "webhooks")
+_STAND_INS = {"clickhouse": "http://unset.invalid", "valkey": "redis://unset.invalid"}
+
+Flag = int | str | Path | dict[str, str] | None
+
+
+class _Unset(ConfigError):
+    pass
+
+
+class PartialSettings(Settings):
+    """Enough to find the running proxy, and not to open its books."""
+
+    lack: str
 
 
 def find_file(given: Path | None) -> Path | None:
@@ -27,14 +41,41 @@ def find_file(given: Path | None) -> Path | None:
     return next((path for path in usual if os.path.lexists(path)), None)
 
 
-def load(file: Path | None, **flags: int | str | Path | dict[str, str] | None) -> Settings:
-    written = _expand(_read(file), (), file) if file else {}
+def load(file: Path | None, **flags: Flag) -> Settings:
+    return _validated(Settings, _read(file) if file else {}, file, flags)
+
+
+def load_to_ask(file: Path | None, data_dir: Path | None) -> Settings:
+    """A command that only asks the running proxy can do without that proxy's secrets."""
+    try:
+        return load(file, data_dir=data_dir)
+    except _Unset as unset:
+        assert file is not None
+        written = _without_secrets(_read(file)) | {"lack": str(unset).replace("${", "$${")}
+        return _validated(PartialSettings, written, file, {"data_dir": data_dir})
+
+
+def _without_secrets(table: dict[str, Any]) -> dict[str, Any]:
+    kept = {name: value for name, value in table.items() if name not in _ALL_SECRET}
+    for name, url in _STAND_INS.items():
+        if isinstance(kept.get(name), dict) and "url" in kept[name]:
+            kept[name] = {"url": url}
+    for upstream in kept["upstreams"].values() if isinstance(kept.get("upstreams"), dict) else ():
+        if isinstance(upstream, dict) and "api_key" in upstream:
+            upstream["api_key"] = "unset"
+    return kept
+
+
+def _validated(
+    model: type[Settings], written: dict[str, Any], file: Path | None, flags: dict[str, Flag]
+) -> Settings:
+    written = _expand(written, (), file) if file else written
     given = _merge(_environment(), {name: flag for name, flag in flags.items() if flag is not None})
     if given.get("data_dir"):  # unlike the file's, it starts at the working folder
         given["data_dir"] = Path(os.path.expanduser(given["data_dir"])).absolute()  # noqa: PTH111
     try:
         context = {"folder": file.parent if file else Path.cwd()}
-        return Settings.model_validate(_merge(written, given), context=context)
+        return model.model_validate(_merge(written, given), context=context)
     except ValidationError as error:
         raise ConfigError(describe(error, file, given)) from None
 
@@ -67,7 +108,7 @@ def _expand(value: Any, place: tuple[str | int, ...], file: Path) -> Any:
         if found[1]:
             return found[0][1:]
         if found[2] not in os.environ:
-            raise ConfigError(f"{file}: {dotted(place)}: the variable {found[2]} is not set")
+            raise _Unset(f"{file}: {dotted(place)}: the variable {found[2]} is not set")
         return os.environ[found[2]]
 
     if len(place) > 16:

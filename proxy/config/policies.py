@@ -162,12 +162,14 @@ class WebhookSettings(Table):
         if self.format == "standard" or self.secret:
             secret = self.secret.get_secret_value().removeprefix("whsec_") if self.secret else ""
             try:
-                is_valid = bool(base64.b64decode(secret + "=" * (-len(secret) % 4), validate=True))
+                is_valid = (
+                    len(base64.b64decode(secret + "=" * (-len(secret) % 4), validate=True)) >= 24
+                )
             except binascii.Error:
                 is_valid = False
             if not is_valid:
                 raise ValueError(
-                    "needs a secret of whsec_ and base64, as from: "
+                    "needs a secret of whsec_ and 24 bytes or more in base64, as from: "
                     "echo whsec_$(openssl rand -base64 32)"
                 )
         return self

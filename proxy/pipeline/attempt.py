@@ -47,7 +47,7 @@ async def attempt(ctx: Context, target: Target, has_next: bool, has_another_try:
     except Failure as failure:
         if failure.outcome != "upstream_error":
             raise
-        call.failure, call.error, call.setback = failure, failure.code, Setback()
+        call.failure, call.error, call.setback = failure.bare(), failure.code, Setback()
     else:
         call.setback = _judge(call)
     note_start(ctx, call)

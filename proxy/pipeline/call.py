@@ -35,7 +35,8 @@ async def call(ctx: Context) -> None:
         except TargetRefusal as failure:
             if ctx.last_resort and ctx.last_resort in waiting and not ctx.calls:
                 waiting.remove(ctx.last_resort)
-            refusal, ctx.passed_over = refusal or failure, ctx.passed_over or failure.code
+            refusal = refusal or failure.bare()
+            ctx.passed_over = ctx.passed_over or failure.code
             for fallback in await _diversion(ctx, failure):
                 waiting = deque([fallback, *(each for each in waiting if each != fallback)])
     if refusal and all(made.target.upstream.worker for made in ctx.calls):

@@ -182,6 +182,8 @@ class Context(Struct, eq=False):
     framer: Framer | None = None
     held: bytes = b""
     """The end of the answer, which waits until the record is safe."""
+    unsent: int = 0
+    """How many bytes were waiting for the caller, when it was last seen to be behind."""
     scanner: StreamScanner | None = None
     first_token_at: float | None = None
     # Set by `settle`.

@@ -37,7 +37,7 @@ async def handle(
                 await call(ctx)
                 await relay(ctx)
         except Failure as failure:
-            ctx.failure = failure
+            ctx.failure = failure.bare()
         except Exception as error:
             log_defect(ctx.id, error)
             ctx.failure = Failure("internal_error", f"Meterhouse failed. Its log has {ctx.id}.")

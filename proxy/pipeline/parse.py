@@ -21,8 +21,8 @@ from proxy.runs import marking
 from proxy.upstreams.addressing import address
 
 _INLINE_BYTES = 2**20
-_MAX_COMMAS = 1_000_000
-"""It bounds a prompt's JSON values, which each take far more memory than their bytes."""
+_MAX_MARKS = 1_000_000
+"""Commas and opening brackets bound JSON's values, which take far more memory than their bytes."""
 
 
 async def parse(ctx: Context) -> None:
@@ -93,9 +93,12 @@ async def _receive(ctx: Context, limit: int) -> bytes:
 
 
 def _parse_large(ctx: Context, data: bytes) -> Body | None:
-    if ctx.endpoint.billing is Billing.INFERENCE and data.count(b",") > _MAX_COMMAS:
-        raise Failure("too_large", f"The body has over {_MAX_COMMAS:,} values or commas.")
-    return Body.parse(data)
+    if sum(map(data.count, b",[{")) <= _MAX_MARKS:
+        return Body.parse(data)
+    if ctx.endpoint.names_a_model or ctx.services.policy.safety.all:
+        message = f"The body has over {_MAX_MARKS:,} values: that is, commas and opening brackets."
+        raise Failure("too_large", message)
+    return None
 
 
 def invite_body(ctx: Context) -> None:

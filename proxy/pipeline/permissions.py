@@ -24,7 +24,7 @@ def permitted(ctx: Context, targets: list[Target]) -> list[Target]:
             if ctx.key:
                 _check_key(ctx, ctx.key, target)
         except Failure as failure:
-            refusal = refusal or failure
+            refusal = refusal or failure.bare()
         else:
             allowed.append(target)
     if refusal and not allowed:

@@ -1,7 +1,6 @@
 """The bytes for one target: the caller's own, but for the few edits that are listed."""
 
 import re
-from collections.abc import AsyncIterator
 from urllib.parse import quote
 
 import msgspec
@@ -9,14 +8,13 @@ import msgspec
 from proxy.dialects.body import Body
 from proxy.dialects.chat import CHAT, include_usage
 from proxy.dialects.gemini import GEMINI
-from proxy.dialects.plain import FORM_OVERLAP, form_models
 from proxy.dialects.reach import Doubt, with_cap
 from proxy.dialects.translation.chat_request import Untranslatable
 from proxy.dialects.translation.translating import translate
-from proxy.failures import Failure, unservable
+from proxy.failures import unservable
 from proxy.pipeline.context import Call, Context
-from proxy.pipeline.parse import invite_body, next_chunk
 from proxy.pipeline.scrutiny import doubtful
+from proxy.pipeline.uploading import upload
 from proxy.upstreams.exchange import Outgoing
 from proxy.upstreams.headers import remove_account, remove_credentials, to_upstream
 from proxy.upstreams.upstream import CHAT_PATH, Target
@@ -52,7 +50,7 @@ def prepare(ctx: Context, call: Call) -> Outgoing:
         path, query = _moved(ctx, call.target, path, query)
     if upstream.api_key:
         headers.add(*upstream.key_header(path))
-    data = _upload(ctx) if ctx.data is None else ctx.data
+    data = upload(ctx) if ctx.data is None else ctx.data
     if edited := _edit(ctx, call, path):
         data = edited
         headers.popall("content-encoding", None)
@@ -110,20 +108,3 @@ def _translated(ctx: Context, call: Call, body: Body) -> bytes:
         raise unservable(f"The upstream {name} speaks only chat, and can't take {lack}.") from None
     call.edits.append("translated")
     return data
-
-
-async def _upload(ctx: Context) -> AsyncIterator[bytes]:
-    """Pass a body on as it comes, and note the model that a form names."""
-    invite_body(ctx)
-    is_form = ctx.request.content_type == "multipart/form-data"
-    tail = b""
-    try:
-        while chunk := await next_chunk(ctx):
-            if is_form and not ctx.ask.model:
-                tail += chunk
-                ctx.ask.model, tail = "".join(form_models(tail)[:1]), tail[-FORM_OVERLAP:]
-            yield chunk
-        ctx.runs_to_end = not ctx.ask.stream and ctx.response is None
-    except Failure as failure:  # this runs in a task of its own
-        ctx.abort(failure)
-        raise ConnectionAbortedError from None

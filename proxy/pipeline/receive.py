@@ -18,6 +18,9 @@ from proxy.upstreams.headers import is_readable
 
 MAX_METERED_BYTES = 256 * 2**20
 """An answer that is larger passes unread, and is charged by estimate."""
+TURN_BYTES = 16384
+"""After a chunk this large others get a turn, since a compressed answer never has to wait."""
+
 _MAX_PREAMBLE_BYTES = 2**20
 _NO_BODY = (204, 304)
 _PINGS = (b'"ping"', b'"keepalive"')
@@ -67,6 +70,8 @@ async def _gather(ctx: Context, call: Call) -> None:
     while size <= MAX_METERED_BYTES and (chunk := await read(ctx, call)):
         chunks.append(chunk)
         size += len(chunk)
+        if len(chunk) > TURN_BYTES:
+            await asyncio.sleep(0)
     call.early, call.is_whole = b"".join(chunks), size <= MAX_METERED_BYTES
     if call.is_whole:
         call.reading.whole(call.early)

@@ -1,5 +1,6 @@
 """Passes the answer to the caller as it comes, all but its end."""
 
+import asyncio
 from time import monotonic
 
 from aiohttp import HttpVersion11, web
@@ -11,7 +12,7 @@ from proxy.dialects.loose import load
 from proxy.failures import caller_gone
 from proxy.pipeline.context import Call, Context
 from proxy.pipeline.filters import filters_for
-from proxy.pipeline.receive import broken, read
+from proxy.pipeline.receive import TURN_BYTES, broken, read
 from proxy.pipeline.screening import screen_answer
 from proxy.pipeline.whole import WholeAnswer
 from proxy.policy.holds import budget_headers
@@ -71,6 +72,8 @@ async def _pass_frames(ctx: Context, call: Call, framer: Framer, chunk: bytes) -
             chunk = await read(ctx, call)
         if not chunk:
             break
+        if len(chunk) > TURN_BYTES:
+            await asyncio.sleep(0)
         ctx.heard = monotonic()
         passed = []
         for raw, data in framer.feed(chunk):
@@ -106,6 +109,8 @@ async def pass_bytes(ctx: Context, call: Call) -> None:
     while not call.answer.content.at_eof():
         chunk, ctx.held = ctx.held, b""
         await write(ctx, chunk)
+        if len(chunk) > TURN_BYTES:
+            await asyncio.sleep(0)
         ctx.held = await read(ctx, call)
 
 

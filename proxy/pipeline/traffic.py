@@ -6,7 +6,7 @@ from time import monotonic
 
 from aiohttp import web
 
-from proxy.failures import Failure, caller_gone
+from proxy.failures import Failure, body_stalled, caller_gone
 from proxy.pipeline.context import Context
 from proxy.pipeline.opening import keep_opening_current
 from proxy.services import Services
@@ -44,12 +44,16 @@ class Traffic:
         del self._by_span[ctx.trace.stem], self._by_connection[ctx.request.protocol]
         if ctx.calls and (answer := ctx.calls[-1].answer):
             answer.close()
+        ctx.data, ctx.body, ctx.held = None, None, b""  # in case a library's cycle keeps `ctx`
 
     def uses(self, services: Services) -> bool:
         return any(ctx.services.settings is services.settings for ctx in self._by_span.values())
 
     def of_run(self, run: str) -> int:
         return sum(ctx.run == run for ctx in self._by_span.values())
+
+    def is_on(self, connection: web.RequestHandler) -> bool:
+        return connection in self._by_connection
 
     def is_own_call(self, ctx: Context) -> bool:
         """Whether the request was sent by another request that this process is handling."""
@@ -70,10 +74,19 @@ class Traffic:
             await asyncio.sleep(_WATCH_INTERVAL_S)
             now = monotonic()
             for ctx in self._by_span.values():
+                if ctx.request.protocol.writing_paused:
+                    _note_reading(ctx, now)
                 if now - ctx.heard > ctx.silence_s:
                     ctx.abort(_timeout(ctx))
                 elif ctx.slot and now > ctx.reopen_at:
                     keep_opening_current(ctx)
+
+
+def _note_reading(ctx: Context, now: float) -> None:
+    """A caller that reads slowly is still there."""
+    transport = ctx.request.transport
+    if transport and (unsent := transport.get_write_buffer_size()) != ctx.unsent:
+        ctx.unsent, ctx.heard = unsent, now
 
 
 def _timeout(ctx: Context) -> Failure:
@@ -81,7 +94,7 @@ def _timeout(ctx: Context) -> Failure:
     if ctx.request.protocol.writing_paused:
         return Failure("request_timeout", f"The caller read nothing for {silence}.")
     if not ctx.calls:
-        return Failure("request_timeout", f"The request's body stalled for {silence}.")
+        return body_stalled(ctx.silence_s)
     name = ctx.calls[-1].target.upstream.name
     message = f"The upstream {name} was silent for {silence}, which is its timeout_s."
     return Failure("upstream_timeout", message)

@@ -1,6 +1,8 @@
 """An answer that is all here, and goes to the caller in one write."""
 
 from aiohttp import HttpVersion11, web
+from aiohttp.helpers import rfc822_formatted_time
+from aiohttp.http import SERVER_SOFTWARE
 
 
 class WholeAnswer(web.StreamResponse):
@@ -9,6 +11,9 @@ class WholeAnswer(web.StreamResponse):
     async def send(self, request: web.BaseRequest, body: bytes) -> None:
         headers, version = self.headers, request.version
         headers["Content-Length"] = str(len(body))
+        headers.setdefault("Content-Type", "application/octet-stream")
+        headers.setdefault("Date", rfc822_formatted_time())
+        headers.setdefault("Server", SERVER_SOFTWARE)
         keep_alive = self._keep_alive = request.keep_alive
         if keep_alive != (version == HttpVersion11):
             headers["Connection"] = "keep-alive" if keep_alive else "close"

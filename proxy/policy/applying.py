@@ -31,7 +31,7 @@ class Policy(NamedTuple):
 
 async def apply_policy(books: Books, settings: Settings, is_serving: bool) -> Policy:
     """Raises ConfigError before it has changed anything."""
-    books.keys.check(settings.keys)
+    books.keys.check(settings)
     books.alerts.receivers = [Receiver(each, settings.ca_file) for each in settings.webhooks]
     tables = [*settings.budgets, *marking.BUDGETS.values()]
     budgets = books.treasury.prepare(tables)

@@ -10,6 +10,7 @@ import msgspec
 
 from proxy.config.policies import KeySettings, KeyTerms
 from proxy.config.problems import ConfigError
+from proxy.config.settings import Settings
 from proxy.failures import Failure
 from proxy.ledger.keys import Decision, KeyRow, KeyTable
 from proxy.policy.matching import any_of
@@ -65,12 +66,22 @@ class Keyring:
     def ever_defined(self) -> bool:
         return bool(self._keys) or self._table.is_marked
 
-    def check(self, configured: Mapping[str, KeySettings]) -> None:
+    def check(self, settings: Settings) -> None:
+        configured = {_digest(k.secret.get_secret_value()): n for n, k in settings.keys.items()}
+        # Revoking a configured key stores it, and frees its name.
+        names = {name for digest, name in configured.items() if digest not in self._stored}
         for key in self._stored.values():
-            if key.row.name in configured and not key.row.revoked_at:
+            if key.row.name in names and not key.row.revoked_at:
                 raise ConfigError(
                     f"keys.{key.row.name}: `meterhouse keys create` has made a key of that name: "
                     "rename this one, or revoke that"
+                )
+        for name, upstream in settings.upstreams.items():
+            digest = upstream.api_key and _digest(upstream.api_key.get_secret_value())
+            if digest in configured or digest in self._stored:
+                raise ConfigError(
+                    f"upstreams.{name}.api_key: is a key of this Meterhouse, and not the "
+                    "provider's. Read it from a variable that callers don't use"
                 )
 
     def configure(self, configured: Mapping[str, KeySettings]) -> None:

@@ -14,7 +14,7 @@ from proxy.policy.limits import Lease
 from proxy.policy.matching import Facts, Rules
 
 
-class Admission(Struct, gc=False):
+class Admission(Struct):
     budgets: list[Budget]
     facts: Facts
     bound: Bound | None

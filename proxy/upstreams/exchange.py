@@ -22,7 +22,7 @@ _MAX_HEADER_BYTES = 65536
 _READ_BUFFER_BYTES = 65536
 
 
-class Outgoing(Struct, gc=False):
+class Outgoing(Struct):
     method: str
     target: str
     """The path and query, undecoded."""

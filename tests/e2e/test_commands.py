@@ -7,6 +7,7 @@ import re
 import sqlite3
 import subprocess
 from contextlib import closing
+from importlib.metadata import version
 
 import pytest
 
@@ -193,3 +194,12 @@ def test_rollups_can_be_rebuilt(new_proxy, clickhouse, unique):
     clickhouse.query(f"TRUNCATE TABLE {unique}._spend_rollups")
     assert "1 records" in proxy.output("store", "rebuild-rollups")
     assert "$0.003500" in proxy.output("report")
+
+
+def test_version(proxy):
+    assert proxy.output("--version") == f"meterhouse {version('meterhouse')}\n"
+
+
+def test_a_store_that_is_down_is_one_line(new_proxy):
+    done = new_proxy(f'clickhouse.url = "http://127.0.0.1:{free_port()}"').run("report")
+    assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
