@@ -243,10 +243,10 @@ def test_calls_at_once(proxy, provider):
 
 
 _STORED = """
-upstreams.openai = { base_url = "PROVIDER/v1", api_key = "${PROVIDERS}" }
+upstreams.openai = { base_url = "PROVIDER/v1", api_key = "${COMPANY}" }
 keys.search = { secret = "${SEARCH}", team = "growth" }
 """
-_SECRETS = {"PROVIDERS": "sk-stored", "SEARCH": "a-secret-of-search"}
+_SECRETS = {"COMPANY": "sk-stored", "SEARCH": "a-secret-of-search"}
 
 
 def test_a_configured_key_that_is_revoked_frees_its_name(new_proxy):
@@ -262,7 +262,7 @@ def test_a_configured_key_that_is_revoked_frees_its_name(new_proxy):
 
 
 def test_a_key_is_never_taken_for_a_stored_credential(new_proxy):
-    done = new_proxy(_STORED, _SECRETS).run("serve", PROVIDERS=_SECRETS["SEARCH"])
+    done = new_proxy(_STORED, _SECRETS).run("serve", COMPANY=_SECRETS["SEARCH"])
     assert done.returncode == 1
     assert "upstreams.openai.api_key: is a key of this Meterhouse" in done.stderr
 
@@ -270,9 +270,9 @@ def test_a_key_is_never_taken_for_a_stored_credential(new_proxy):
 def test_commands_need_no_secrets_while_the_proxy_runs(new_proxy):
     proxy = new_proxy(_STORED, _SECRETS).start()
     proxy.send(*CHAT.request(), {"Authorization": f"Bearer {_SECRETS['SEARCH']}"})
-    del proxy.env["PROVIDERS"], proxy.env["SEARCH"]
+    del proxy.env["COMPANY"], proxy.env["SEARCH"]
     assert json.loads(proxy.output("report", "--json"))["rows"][0]["requests"] == 1
     assert "growth" in proxy.output("keys", "list")
     assert proxy.run("run", "--", "true").returncode == 0
     proxy.stop()
-    assert "PROVIDERS is not set, and no proxy is running" in proxy.run("report").stderr
+    assert "COMPANY is not set, and no proxy is running" in proxy.run("report").stderr
