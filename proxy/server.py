@@ -14,6 +14,7 @@ from yarl import URL
 
 from analytics.errors import NewerSchemaError, StoreError
 from proxy.admin.http import Admin, is_admin
+from proxy.allocator import keep_memory_low
 from proxy.books.books import Books
 from proxy.books.opening import open_books
 from proxy.chores import running
@@ -65,6 +66,7 @@ async def started(
     settings: Settings, folder: DataFolder, local: LocalView | None, command: str = "serve"
 ) -> AsyncIterator[Runtime]:
     allow_many_connections()
+    keep_memory_low()
     await _lock(folder, command, is_shared=settings.valkey.url is not None)
     async with open_books(settings, folder) as books:
         await asyncio.gather(
