@@ -9,6 +9,7 @@ import typer
 from proxy.cli.asking import NoData, ask, segment
 from proxy.cli.options import AsJson, Config, DataDir, pairs_from, settings_to_ask
 from proxy.cli.terminal import print_table
+from proxy.config.settings import Settings
 
 app = typer.Typer(help="Make, list and revoke keys.", no_args_is_help=True)
 
@@ -36,6 +37,7 @@ def create(
     settings = settings_to_ask(config, data_dir)
     terms = {"name": name, "team": team, "user": user, "tags": pairs_from("--tag", tag)}
     limits = {"models": _split(model), "upstreams": _split(upstream), "expires_at": expires or None}
+    earlier = _keys(settings)  # first, so that nothing can fail between making and showing a secret
     key = ask(settings, "keys", method="POST", body=terms | limits)
     notes = [f"This is the key {name}. Keep it now, since it can't be shown again."]
     if key["first"] and not settings.allow_anonymous:
@@ -44,10 +46,17 @@ def create(
         notes.append(
             "No upstream has an api_key, so send this in x-meterhouse-key, beside the provider's."
         )
-    if lost := _not_inherited(key, ask(settings, "keys")["keys"]):
+    if lost := _not_inherited(key, earlier):
         notes.append(f"Warning: the last key of this name had {', '.join(lost)}, and this has not.")
     print(*notes, sep="\n", file=sys.stderr)
     print(json.dumps(key, indent=2) if as_json else key["secret"])
+
+
+def _keys(settings: Settings) -> list[dict[str, Any]]:
+    try:
+        return list(ask(settings, "keys", is_configured=bool(settings.keys))["keys"])
+    except NoData:
+        return []
 
 
 def _not_inherited(key: dict[str, Any], keys: list[dict[str, Any]]) -> list[str]:
@@ -64,11 +73,7 @@ def _split(values: Repeated) -> Repeated:
 @app.command("list")
 def listing(as_json: AsJson = False, config: Config = None, data_dir: DataDir = None) -> None:
     """List the keys, without their secrets."""
-    settings = settings_to_ask(config, data_dir)
-    try:
-        keys = ask(settings, "keys", is_configured=bool(settings.keys))["keys"]
-    except NoData:
-        keys = []
+    keys = _keys(settings_to_ask(config, data_dir))
     if as_json:
         print(json.dumps({"keys": keys}, indent=2))
     elif keys:
