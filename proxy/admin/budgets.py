@@ -15,6 +15,7 @@ from proxy.dialects.loose import MAX_NAME
 from proxy.failures import Failure
 from proxy.ledger.counters import Override
 from proxy.policy.budget import Budget, Counter
+from proxy.policy.treasury import configured
 from proxy.policy.windows import rfc3339
 
 _PAGES_AGE_S = 10
@@ -31,7 +32,7 @@ async def listing(books: Books, question: Question) -> Answer:
     params, limit, budgets = question.params, parse_limit(question.params), books.treasury.budgets
     after_name, _, after_subject = params.get("cursor", "").partition("/")
     rows: list[Answer] = []
-    for name in [params["name"]] if params.get("name") else _configured(books):
+    for name in [params["name"]] if params.get("name") else _names(books):
         if name not in budgets or name < after_name:
             continue
         await _refresh(books, budgets[name], params.get("subject"), is_later_page=bool(after_name))
@@ -45,8 +46,8 @@ async def listing(books: Books, question: Question) -> Answer:
     return {"budgets": rows, "next_cursor": None}
 
 
-def _configured(books: Books) -> list[str]:
-    return sorted(name for name, each in books.treasury.budgets.items() if each.is_configured)
+def _names(books: Books) -> list[str]:
+    return sorted(budget.settings.name for budget in configured(books.treasury))
 
 
 async def _refresh(books: Books, budget: Budget, subject: str | None, is_later_page: bool) -> None:
@@ -87,7 +88,7 @@ async def remove_override(
 
 async def _override(books: Books, name: str, subject: str | None, to: Override | None) -> Answer:
     if not (budget := books.treasury.budgets.get(name)):
-        known = ", ".join(_configured(books)) or "none"
+        known = ", ".join(_names(books)) or "none"
         raise Failure("not_found", f"no budget is named {name}: the configuration has {known}")
     if subject is not None and not budget.settings.per:
         raise Failure("invalid_request", f"the budget {name} has no per, and so no subjects")

@@ -51,8 +51,8 @@ def load_to_ask(file: Path | None, data_dir: Path | None) -> Settings:
         return load(file, data_dir=data_dir)
     except _Unset as unset:
         assert file is not None
-        written = _without_secrets(_read(file)) | {"lack": str(unset).replace("${", "$${")}
-        return _validated(PartialSettings, written, file, {"data_dir": data_dir})
+        flags: dict[str, Flag] = {"data_dir": data_dir, "lack": str(unset)}
+        return _validated(PartialSettings, _without_secrets(_read(file)), file, flags)
 
 
 def _without_secrets(table: dict[str, Any]) -> dict[str, Any]:

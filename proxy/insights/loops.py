@@ -8,6 +8,7 @@ from typing import NamedTuple
 from proxy.config.policies import LoopSettings
 from proxy.metering.fingerprints import Calling, Part
 from proxy.policy.matching import Condition
+from proxy.recent import put_latest
 
 LONGEST_CYCLE = 8
 """In turns."""
@@ -83,10 +84,8 @@ class Repeats:
 
     def note(self, request: int, before: int, now: float) -> None:
         """Copies that were sent together, as for samples, count as one."""
-        self._answered[request] = max(before + 1, self.before(request, now)), now
-        self._answered.move_to_end(request)
-        if len(self._answered) > MAX_REMEMBERED:
-            self._answered.popitem(last=False)
+        count = max(before + 1, self.before(request, now))
+        put_latest(self._answered, request, (count, now), MAX_REMEMBERED)
 
 
 class Chain(NamedTuple):

@@ -111,9 +111,7 @@ def _write_private(file: Path, data: bytes, replaces: bool = True) -> None:
     if replaces:
         draft.replace(file)
         return
-    with locked(
-        file.with_name("secrets.lock")
-    ):  # against another process that has just made its own
+    with locked(file.with_name("secrets.lock")):  # another process may have just made its own
         draft.unlink() if file.exists() else draft.replace(file)
 
 

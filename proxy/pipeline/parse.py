@@ -59,9 +59,8 @@ def _is_upload(ctx: Context) -> bool:
     is_json = ctx.request.headers.get("content-type", "").lower().startswith("application/json")
     if is_json:
         return ctx.address.path.startswith("/upload/")
-    return not (
-        ctx.endpoint.names_a_model and is_under_policy(ctx)
-    )  # which needs the model before sending
+    needs_its_model_first = ctx.endpoint.names_a_model and is_under_policy(ctx)
+    return not needs_its_model_first
 
 
 async def _read_body(ctx: Context) -> None:

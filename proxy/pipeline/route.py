@@ -48,9 +48,8 @@ async def route(ctx: Context) -> None:
 
 def can_move(ctx: Context) -> bool:
     """Whether the request may go to an upstream that it didn't address."""
-    has_prompt = (
-        ctx.endpoint.names_a_model or ctx.endpoint.dialect is not PLAIN
-    )  # as a token count has
+    # A token count has a prompt too, though it runs no model.
+    has_prompt = ctx.endpoint.names_a_model or ctx.endpoint.dialect is not PLAIN
     is_plain_call = has_prompt and ctx.endpoint.access is Access.ANYONE
     return is_plain_call and ctx.body is not None and not ctx.address.named
 

@@ -16,6 +16,7 @@ from proxy.policy.catching_up import catch_up
 from proxy.policy.limits import Limit
 from proxy.policy.matching import Rules
 from proxy.policy.safety import SafetyRule
+from proxy.policy.treasury import configured
 from proxy.runs import marking
 
 log = logging.getLogger("meterhouse")
@@ -45,7 +46,7 @@ async def apply_policy(books: Books, settings: Settings, is_serving: bool) -> Po
         books.keys.require_keys()
     books.treasury.adopt(budgets, tables, is_serving)
     return Policy(
-        Rules(budget for budget in budgets if budget.is_configured),
+        Rules(configured(books.treasury)),
         books.limiter.adopt(settings.limits),
         Rules(map(SafetyRule, settings.safety)),
     )

@@ -19,7 +19,7 @@ from proxy.alerts.wording import sentence
 from proxy.ledger.database import LedgerError
 from proxy.ledger.outbox import Delivery, Outbox
 from proxy.policy.budget import Budget, Counter
-from proxy.policy.treasury import Treasury
+from proxy.policy.treasury import Treasury, configured
 from proxy.policy.windows import rfc3339
 
 _INTERVAL_S = 5
@@ -57,7 +57,7 @@ class Publisher:
                 await self._outbox.mark_published(alerts)
 
     async def _publish_budgets(self) -> None:
-        budgets = [budget for budget in self._treasury.budgets.values() if budget.is_configured]
+        budgets = configured(self._treasury)
         now = time.time()
         in_force = {budget.id: budget.window.start for budget in budgets}
         for budget in budgets:

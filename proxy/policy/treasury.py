@@ -11,7 +11,7 @@ from proxy.metering.bounds import Bound
 from proxy.policy.budget import Budget, Counter
 from proxy.policy.holds import Hold, Tab
 from proxy.policy.limits import Lease
-from proxy.policy.matching import Facts, Rules
+from proxy.policy.matching import Facts
 
 
 class Admission(Struct):
@@ -37,7 +37,7 @@ class Treasury(Protocol):
 
     def adopt(
         self, budgets: list[Budget], settings: Sequence[BudgetSettings], is_serving: bool = True
-    ) -> Rules[Budget]: ...
+    ) -> None: ...
 
     async def agree_on_starts(self, budgets: list[Budget]) -> None:
         """Make sure of each one's `since`, before counting what came earlier."""
@@ -74,3 +74,8 @@ class Treasury(Protocol):
 
     def tick(self) -> None:
         """Do what only the passing of time calls for."""
+
+
+def configured(treasury: Treasury) -> list[Budget]:
+    """The budgets in force, less those that are built in."""
+    return [budget for budget in treasury.budgets.values() if budget.is_configured]

@@ -11,6 +11,7 @@ from analytics.money import NANOS_PER_USD
 from proxy.books.books import Books
 from proxy.ledger.database import LedgerError
 from proxy.policy.budget import Budget
+from proxy.policy.treasury import configured
 from proxy.telemetry.readings import Series
 from proxy.upstreams.health import Health
 
@@ -52,10 +53,10 @@ def _by_one(values: Mapping[str, float]) -> dict[tuple[str, ...], float]:
 async def budget_gauges(books: Books) -> list[Series]:
     """These are the ledger's, and so the same on every replica."""
     standings = {}
-    for name, budget in [each for each in books.treasury.budgets.items() if each[1].is_configured]:
+    for budget in configured(books.treasury):
         with contextlib.suppress(LedgerError):
             await books.treasury.refresh_all(budget)
-            standings[name] = await _standing(budget)
+            standings[budget.settings.name] = await _standing(budget)
     return [
         Series(
             f"budget.{name}", about, ("budget",), _by_one({k: v[n] for k, v in standings.items()})

@@ -7,6 +7,7 @@ from time import monotonic
 
 from proxy.alerts.raising import Alerts
 from proxy.config.routing import BreakerSettings
+from proxy.recent import put_latest
 from proxy.upstreams.retrying import RetryBudget
 from proxy.upstreams.upstream import Target
 
@@ -89,7 +90,4 @@ class Health:
         return name if monotonic() - used < _SESSION_IDLE_S else None
 
     def settle_session(self, session: int, target: Target) -> None:
-        self._sessions[session] = target.name, monotonic()
-        self._sessions.move_to_end(session)
-        if len(self._sessions) > _MAX_SESSIONS:
-            self._sessions.popitem(last=False)
+        put_latest(self._sessions, session, (target.name, monotonic()), _MAX_SESSIONS)

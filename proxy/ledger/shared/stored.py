@@ -10,6 +10,7 @@ from proxy.caller import Caller
 from proxy.ledger.shared.link import LedgerAway, Link
 from proxy.ledger.shared.operations import Look, Mark, Operation, Reserve
 from proxy.ledger.stored import Maker
+from proxy.recent import put_latest
 
 _MAX_RECENT = 20_000
 _DAY_S = 86400
@@ -34,10 +35,7 @@ class SharedThings:
         self._link.entries.add(Mark(thing_mark(thing), value, int(now) + lifetime_s, version))
 
     def _note(self, thing: bytes, value: str) -> None:
-        self._recent[thing] = value
-        self._recent.move_to_end(thing)
-        if len(self._recent) > _MAX_RECENT:
-            self._recent.popitem(last=False)
+        put_latest(self._recent, thing, value, _MAX_RECENT)
 
     async def owners(self, things: list[bytes]) -> list[str | None]:
         values = await self._ask(Look([*map(thing_mark, things)]))

@@ -18,7 +18,7 @@ from proxy.ledger.database import LedgerError
 from proxy.policy.budget import Budget, Counter, budget_id
 from proxy.policy.embedded.budget import EmbeddedBudget
 from proxy.policy.holds import BudgetRefusal, Hold, Tab, busy, size_hold, tabs_for
-from proxy.policy.matching import Facts, Rules
+from proxy.policy.matching import Facts
 from proxy.policy.treasury import Admission
 
 
@@ -61,7 +61,7 @@ class EmbeddedTreasury:
 
     def adopt(
         self, budgets: list[Budget], settings: Sequence[BudgetSettings], is_serving: bool = True
-    ) -> Rules[Budget]:
+    ) -> None:
         now, stored, before = self._clock(), self._table.budgets(), set(self.budgets.values())
         # The counters of a budget that is out of force would fall behind the records.
         for absent in stored.keys() - {budget.id for budget in budgets} if is_serving else ():
@@ -76,7 +76,6 @@ class EmbeddedTreasury:
         self.budgets = {budget.settings.name: budget for budget in budgets}
         self._restore_kept({budget.id: budget for budget in budgets if budget not in before})
         self._wake_all()
-        return Rules(budgets)
 
     def _restore_kept(self, added: dict[str, Budget]) -> None:
         for thing, (nanos, places, _) in self._table.kept_holds().items():

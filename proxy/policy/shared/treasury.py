@@ -17,7 +17,7 @@ from proxy.ledger.shared.rebuilding import KEPT
 from proxy.ledger.shared.stored import NOTED_S
 from proxy.policy.budget import Budget, Counter, budget_id
 from proxy.policy.holds import Hold, Tab, tabs_for
-from proxy.policy.matching import Facts, Rules
+from proxy.policy.matching import Facts
 from proxy.policy.shared import standings
 from proxy.policy.shared.admitting import Admitter, SharedHold
 from proxy.policy.shared.budget import SharedBudget, end_of, spot_of
@@ -64,7 +64,7 @@ class SharedTreasury:
 
     def adopt(
         self, budgets: list[Budget], settings: Sequence[BudgetSettings], is_serving: bool = True
-    ) -> Rules[Budget]:
+    ) -> None:
         now = time.time()
         for budget, each in zip(budgets, settings, strict=True):
             budget.configure(each)
@@ -81,7 +81,6 @@ class SharedTreasury:
         for id_, is_caught_up in [*self._facts.under(_CAUGHT_UP)] if is_serving else ():
             if is_caught_up and id_ not in self._by_id:  # it will be behind, if it is put back
                 self._set_caught_up(id_, "")
-        return Rules(budgets)
 
     async def agree_on_starts(self, budgets: list[Budget]) -> None:
         await self._facts.sync()

@@ -54,7 +54,7 @@ function change.keep(is_new, hold, kept)
   if is_new and call('SET', OWN .. kept[2], kept[3], 'NX', 'EXAT', kept[4]) then
     local hold = cjson.decode(kept[3])
     each_held(hold, add)
-    for _, spot in ipairs(hold[5]) do add('spent:', spot, '0') end
+    list_counters(hold[5])
   end
 end
 

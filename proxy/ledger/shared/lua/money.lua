@@ -45,6 +45,11 @@ local function each_held(hold, change)
   end
 end
 
+-- A counter is listed once it has a spend, even of nothing.
+local function list_counters(spots)
+  for _, spot in ipairs(spots) do add('spent:', spot, '0') end
+end
+
 local function put_hold(hold)
   each_held(hold, add)
   call('HSET', holds_key(hold[1]), hold[1], cmsgpack.pack(hold))
@@ -87,7 +92,7 @@ local function try_hold(hold, tests)
     end
   end
   if verdict == 'ok' then
-    for _, spot in ipairs(newcomers) do add('spent:', spot, '0') end
+    list_counters(newcomers)
     put_hold(hold)
   end
   return verdict, standings
@@ -96,7 +101,7 @@ end
 function op.revise(hold)
   drop_hold(hold[1])
   put_hold(hold)
-  for _, spot in ipairs(hold[5]) do add('spent:', spot, '0') end -- which lists the counter
+  list_counters(hold[5])
 end
 
 local function standing(spot)

@@ -27,7 +27,7 @@ from proxy.metering.bounds import Bound
 from proxy.policy.embedded import budget as budget_module
 from proxy.policy.embedded.treasury import EmbeddedTreasury
 from proxy.policy.holds import BudgetRefusal
-from proxy.policy.matching import facts_of
+from proxy.policy.matching import Rules, facts_of
 from proxy.policy.treasury import Admission
 
 START = datetime(2026, 12, 25, tzinfo=UTC).timestamp()
@@ -53,7 +53,8 @@ class Ledger:
         self.treasury = EmbeddedTreasury(
             self._table, Alerts(Outbox(self.database)), lambda: self.now
         )
-        self.rules = self.treasury.adopt(self.treasury.prepare(self.settings), self.settings)
+        self.treasury.adopt(self.treasury.prepare(self.settings), self.settings)
+        self.rules = Rules(self.treasury.budgets.values())
 
     def do(self, step):
         async def run():

@@ -1,0 +1,14 @@
+"""Tables in memory that keep only what is most recent."""
+
+from collections import OrderedDict
+from typing import TypeVar
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+def put_latest(table: OrderedDict[K, V], key: K, value: V, most: int) -> None:
+    table[key] = value
+    table.move_to_end(key)
+    if len(table) > most:
+        table.popitem(last=False)
